@@ -1,0 +1,1 @@
+"""The stream items, and the gadgets that turn readouts into images."""

@@ -1,0 +1,27 @@
+"""What every gadget may know about the scan that it is working on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+
+from gadgets.fingerprint import Fingerprint
+from gadgets.header import Header
+from gadgets.report import Report
+from prior_store.store import PriorStore
+
+Progress = Callable[[str, int, int], None]
+"""Told the name of a step, how much of it is done, and its total."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    header: Header
+    store: PriorStore
+    subject: str | None = None
+    """Whose scan this is: as the user said, else as the header says."""
+
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    report: Report = field(default_factory=Report)
+    fingerprint: Fingerprint = field(default_factory=Fingerprint)
+    progress: Progress = lambda step, done, total: None

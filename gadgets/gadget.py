@@ -1,0 +1,19 @@
+"""What a gadget is."""
+
+from collections.abc import Iterable, Iterator
+from typing import ClassVar, Protocol
+
+from gadgets.context import Context
+
+
+class Gadget(Protocol):
+    """A frozen dataclass whose fields are its XML properties, each with a docstring.
+
+    It checks their ranges in `__post_init__` (raising `ValueError`), keeps per-scan state inside its
+    generator, never changes an item in place, and passes on the items that it does not take.
+    """
+
+    takes: ClassVar[tuple[type, ...]]
+    gives: ClassVar[tuple[type, ...]]
+
+    def __call__(self, items: Iterable[object], context: Context) -> Iterator[object]: ...

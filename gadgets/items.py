@@ -1,0 +1,154 @@
+"""What travels between gadgets. Each type says what is known at that point of the chain."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from gadgets.report import PriorUse, Provenance
+from lggs_core.geometry import Grid
+from lggs_core.kspace import KSpace
+from lggs_core.volume import Preview, Volume
+from prior_store.choice import Candidate
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Readouts:
+    """A block of acquisitions that share their numbers of coils and samples."""
+
+    heads: np.ndarray
+    """(readout,) records of `ismrmrd.hdf5.acquisition_header_dtype`."""
+
+    data: Tensor
+    """(readout, coil, sample), complex64."""
+
+    whitened: bool = False
+    """Whether the noise is independent across coils, with complex variance one."""
+
+
+@dataclass(frozen=True, order=True)
+class Counters:
+    """Which of a scan's volumes this is."""
+
+    repetition: int = 0
+    contrast: int = 0
+    phase: int = 0
+    set: int = 0
+    stack: int = 0
+    """Counts the slabs of a 3D scan, or the evenly spaced groups of parallel slices of a 2D scan."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Frame:
+    """One volume's place in the patient and in the scan."""
+
+    grid: Grid
+    """Where the inverse transform of the k-space lies, phase and slice oversampling included."""
+
+    recon_grid: Grid
+    """Where the finished image lies: the same centre and directions, cropped and interpolated."""
+
+    is_3d: bool
+    slice_thickness_mm: float
+    echo: Tensor
+    """(x,), bool: the readout samples that were measured; not all of them with an asymmetric echo."""
+
+    counters: Counters
+    head: np.void
+    """The acquisition header of a central line, whose time stamps and table position the images copy."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Reference:
+    """The lines that a volume's coil maps come from."""
+
+    kspace: KSpace
+    """On the volume's own planes and matrix."""
+
+    origin: Counters
+    """The volume that they came with. Equal origins mean equal lines, so maps can be reused."""
+
+    is_own: bool
+    """Whether they show this volume's contrast and phase, unlike a separate scan or another echo."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Measurement:
+    """All the k-space of one volume."""
+
+    kspace: KSpace
+    reference: Reference
+    frame: Frame
+    noise_std: float
+    """The root of one sample's complex variance."""
+
+    nominal_acceleration: float
+    """Of the imaging lines alone."""
+
+    retrospective: bool = False
+    """Undersampled after the fact, for a study."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Calibrated:
+    measurement: Measurement
+    acs: Tensor
+    """(plane, coil, row, column): the fully sampled block at the centre of the reference lines."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Encoded:
+    """A measurement whose encoding operator is known."""
+
+    measurement: Measurement
+    maps: Tensor
+    """(plane, set, coil, row, column) on a coarse grid; see `lggs_core.espirit.upsample_maps`."""
+
+    preview: Preview
+    """On `measurement.frame.grid`."""
+
+    unguided_because: str = "this pipeline uses no prior"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WithPriors:
+    encoded: Encoded
+    candidates: tuple[Candidate, ...]
+    """The subject's usable exams, best first; never empty."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Guided:
+    encoded: Encoded
+    guide: Tensor
+    """(z, y, x): the registered prior on the measurement's grid, divided by its own intensity scale."""
+
+    valid: Tensor
+    """(z, y, x), bool: where the prior reaches."""
+
+    prior: PriorUse
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Reconstruction:
+    volume: Volume
+    """Complex, on `frame.recon_grid`, in the scale of the data."""
+
+    frame: Frame
+    provenance: Provenance
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Image:
+    """A finished volume, ready for any file format or for the wire."""
+
+    pixels: np.ndarray
+    """(z, y, x), float32 or complex64."""
+
+    grid: Grid
+    frame: Frame
+    series: str
+    """What it shows: "image" for the reconstruction itself, else the name of an extra series."""
+
+    provenance: Provenance
+    warnings: tuple[str, ...]

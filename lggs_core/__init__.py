@@ -1,0 +1,1 @@
+"""The mathematics of LGGS on tensors, shared by live scans and training."""

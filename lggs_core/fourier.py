@@ -1,0 +1,37 @@
+"""Centred, unitary Fourier transforms: sample N//2 is the origin in both domains, N odd or even."""
+
+import torch
+from torch import Tensor
+
+PLANE = (-2, -1)
+
+
+def fft(image: Tensor, dim: tuple[int, ...] = PLANE) -> Tensor:
+    return torch.fft.fftshift(torch.fft.fftn(torch.fft.ifftshift(image, dim), dim=dim, norm="ortho"), dim)
+
+
+def ifft(kspace: Tensor, dim: tuple[int, ...] = PLANE) -> Tensor:
+    return torch.fft.fftshift(torch.fft.ifftn(torch.fft.ifftshift(kspace, dim), dim=dim, norm="ortho"), dim)
+
+
+def centre(n: int, size: int) -> slice:
+    """The `size` of `n` samples that keep the origin at the centre."""
+    start = n // 2 - size // 2
+    return slice(start, start + size)
+
+
+def resize(array: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Crop or zero-pad the last axes to `shape`, about the origin."""
+    old = array.shape[-len(shape) :]
+    if old == tuple(shape):
+        return array
+    common = tuple(map(min, old, shape))
+    resized = array.new_zeros(*array.shape[: -len(shape)], *shape)
+    resized[..., *map(centre, shape, common)] = array[..., *map(centre, old, common)]
+    return resized
+
+
+def hann(n: int, size: int) -> Tensor:
+    """(n,): a low-pass window that is one at the origin and tapers over the central `size` samples."""
+    distance = (torch.arange(n) - n // 2).abs() / ((size + 1) // 2)
+    return torch.cos(torch.pi / 2 * distance).square() * (distance < 1)

@@ -1,0 +1,49 @@
+"""Measured k-space as a stack of independent 2D problems, called planes.
+
+In a 2D scan the planes are the slices, with rows ky and columns kx. A 3D scan is transformed along its
+readout first; its planes are then the readout positions, with rows kz and columns ky.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class KSpace:
+    """Only what was measured is held, so memory falls with the acceleration."""
+
+    samples: Tensor
+    """(plane, coil, sample): the values at `mask.any(0)` in row-major order; zero where a plane lacks one."""
+
+    mask: Tensor
+    """(plane, row, column), bool: what was measured. The origin is at (rows // 2, columns // 2)."""
+
+    @classmethod
+    def from_dense(cls, data: Tensor, mask: Tensor) -> Self:
+        """Keep of `data` (plane, coil, row, column) what `mask`, which broadcasts to the planes, selects."""
+        mask = mask.expand(len(data), *data.shape[2:])
+        anywhere = mask.any(0)
+        return cls(data[..., anywhere] * mask[:, None, anywhere], mask)
+
+    def dense(self, planes: slice = slice(None)) -> Tensor:
+        """(plane, coil, row, column), zero where nothing was measured."""
+        samples = self.samples[planes]
+        data = samples.new_zeros(*samples.shape[:2], *self.mask.shape[1:])
+        data[..., self.mask.any(0)] = samples
+        return data
+
+    @property
+    def n_coils(self) -> int:
+        return self.samples.shape[1]
+
+
+def to_planes(volume: Tensor, is_3d: bool) -> Tensor:
+    """(z, y, x) to (plane, row, column)."""
+    return volume.movedim(-1, -3) if is_3d else volume
+
+
+def to_volume(planes: Tensor, is_3d: bool) -> Tensor:
+    """(plane, row, column) to (z, y, x)."""
+    return planes.movedim(-3, -1) if is_3d else planes

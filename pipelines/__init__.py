@@ -1,0 +1,1 @@
+"""Pipelines, their loader and runner, the ways in and out, and the `lggs` command."""

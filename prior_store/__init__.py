@@ -1,0 +1,1 @@
+"""Keeping earlier exams and choosing one as the prior."""
