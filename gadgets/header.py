@@ -1,0 +1,225 @@
+"""The MRD header, read as vendors really write it.
+
+The stock parser rejects unknown elements and missing ones, and real headers have both. Here a value that
+is absent or unreadable is None, and whoever needs it says so.
+"""
+
+import datetime
+import math
+import re
+from dataclasses import dataclass, field
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import fromstring
+
+from lggs_core.errors import LggsError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Space:
+    """Along (z, y, x); zero where the header gives no number."""
+
+    matrix: tuple[int, ...]
+    fov_mm: tuple[float, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limit:
+    minimum: int
+    maximum: int
+    centre: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Encoding:
+    encoded: Space
+    recon: Space
+    limits: dict[str, Limit]
+    """By element name, such as "kspace_encoding_step_1" or "slice"."""
+
+    trajectory: str | None
+    """In lower case, like the two names below."""
+
+    trajectory_description: str | None
+    calibration_mode: str | None
+    multiband_factor: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    """Fields that can identify the patient stay out of its `repr`, and so out of logs."""
+
+    xml: bytes = field(default=b"", repr=False)
+    patient_id: str | None = field(default=None, repr=False)
+    patient_name: str | None = field(default=None, repr=False)
+    patient_birth_date: str | None = field(default=None, repr=False)
+    patient_sex: str | None = field(default=None, repr=False)
+    patient_position: str | None = None
+    study_uid: str | None = field(default=None, repr=False)
+    study_id: str | None = field(default=None, repr=False)
+    accession_number: str | None = field(default=None, repr=False)
+    frame_of_reference_uid: str | None = field(default=None, repr=False)
+    measurement_id: str | None = field(default=None, repr=False)
+    noise_measurement_id: str | None = field(default=None, repr=False)
+    """The earlier measurement that holds this scan's noise."""
+
+    date: datetime.date | None = None
+    time: datetime.time | None = None
+    """The series' where given, else the study's; the date likewise."""
+
+    protocol: str | None = None
+    sequence: str | None = None
+    vendor: str | None = None
+    field_strength_t: float | None = None
+    noise_bandwidth: float | None = None
+    """The receiver's noise-equivalent bandwidth, relative to the sampling rate."""
+
+    coil_names: tuple[str, ...] = ()
+    tr_ms: tuple[float, ...] = ()
+    te_ms: tuple[float, ...] = ()
+    ti_ms: tuple[float, ...] = ()
+    flip_deg: tuple[float, ...] = ()
+    encodings: tuple[Encoding, ...] = ()
+    """A readout selects one by its `encoding_space_ref`."""
+
+
+def parse_header(xml: bytes | str) -> Header:
+    xml, root = _parse(xml)
+    subject, study, series, system, sequence = (
+        _child(root, name)
+        for name in (
+            "subjectInformation",
+            "studyInformation",
+            "measurementInformation",
+            "acquisitionSystemInformation",
+            "sequenceParameters",
+        )
+    )
+    noise_ids = (
+        _text(dependency, "measurementID")
+        for dependency in series.iterfind("measurementDependency")
+        if _word(dependency, "dependencyType") == "noise"
+    )
+    return Header(
+        xml=xml,
+        patient_id=_text(subject, "patientID"),
+        patient_name=_text(subject, "patientName"),
+        patient_birth_date=_text(subject, "patientBirthdate"),
+        patient_sex=_text(subject, "patientGender"),
+        patient_position=_text(series, "patientPosition"),
+        study_uid=_text(study, "studyInstanceUID"),
+        study_id=_text(study, "studyID"),
+        accession_number=_text(study, "accessionNumber"),
+        frame_of_reference_uid=_text(series, "frameOfReferenceUID"),
+        measurement_id=_text(series, "measurementID"),
+        noise_measurement_id=next(noise_ids, None),
+        date=_date(series, "seriesDate") or _date(study, "studyDate"),
+        time=_time(series, "seriesTime") or _time(study, "studyTime"),
+        protocol=_text(series, "protocolName"),
+        sequence=_text(sequence, "sequence_type") or _text(series, "sequenceName"),
+        vendor=_text(system, "systemVendor"),
+        field_strength_t=_number(system, "systemFieldStrength_T"),
+        noise_bandwidth=_number(system, "relativeReceiverNoiseBandwidth"),
+        coil_names=tuple(_text(label, "coilName") or "" for label in system.iterfind("coilLabel")),
+        tr_ms=_numbers(sequence, "TR"),
+        te_ms=_numbers(sequence, "TE"),
+        ti_ms=_numbers(sequence, "TI"),
+        flip_deg=_numbers(sequence, "flipAngle_deg"),
+        encodings=tuple(map(_encoding, root.iterfind("encoding"))),
+    )
+
+
+def _parse(xml: bytes | str) -> tuple[bytes, Element]:
+    """The document without padding, and its tree without namespaces."""
+    if isinstance(xml, bytes):
+        try:
+            xml = xml.decode("utf-8-sig")
+        except UnicodeDecodeError:  # scanners write Latin-1 names, declared or not
+            xml = xml.decode("latin-1")
+    text = re.sub(r"""^(<\?xml[^>]*encoding=["'])[\w-]+""", r"\1UTF-8", xml.strip("\0 \t\r\n"))
+    try:
+        root = fromstring(text)
+    except ParseError as error:
+        raise LggsError(f"the MRD header is not XML: {error}") from None
+    except DefusedXmlException:
+        raise LggsError("the MRD header declares XML entities, which are not accepted") from None
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2]
+    if root.tag != "ismrmrdHeader":
+        raise LggsError(f"the MRD header is a <{root.tag[:40]}>, not an <ismrmrdHeader>")
+    return text.encode(), root
+
+
+def _encoding(encoding: Element) -> Encoding:
+    return Encoding(
+        encoded=_space(_child(encoding, "encodedSpace")),
+        recon=_space(_child(encoding, "reconSpace")),
+        limits={limit.tag: _limit(limit) for limit in _child(encoding, "encodingLimits") if len(limit)},
+        trajectory=_word(encoding, "trajectory"),
+        trajectory_description=_word(encoding, "trajectoryDescription/identifier"),
+        calibration_mode=_word(encoding, "parallelImaging/calibrationMode"),
+        multiband_factor=_integer(encoding, "parallelImaging/multiband/multiband_factor") or 1,
+    )
+
+
+def _space(space: Element) -> Space:
+    return Space(
+        matrix=tuple(_integer(space, f"matrixSize/{axis}") or 0 for axis in "zyx"),
+        fov_mm=tuple(_number(space, f"fieldOfView_mm/{axis}") or 0.0 for axis in "zyx"),
+    )
+
+
+def _limit(limit: Element) -> Limit:
+    return Limit(
+        minimum=_integer(limit, "minimum") or 0,
+        maximum=_integer(limit, "maximum") or 0,
+        centre=_integer(limit, "center"),
+    )
+
+
+def _child(parent: Element, name: str) -> Element:
+    return next(parent.iterfind(name), Element(name))
+
+
+def _text(parent: Element, path: str) -> str | None:
+    return " ".join(parent.findtext(path, "").split()) or None
+
+
+def _word(parent: Element, path: str) -> str | None:
+    return (_text(parent, path) or "").lower() or None
+
+
+def _numbers(parent: Element, path: str) -> tuple[float, ...]:
+    numbers = []
+    for element in parent.iterfind(path):
+        try:
+            numbers.append(float(element.text or ""))
+        except ValueError:
+            continue
+    return tuple(filter(math.isfinite, numbers))
+
+
+def _number(parent: Element, path: str) -> float | None:
+    return next(iter(_numbers(parent, path)), None)
+
+
+def _integer(parent: Element, path: str) -> int | None:
+    number = _number(parent, path)
+    return None if number is None else round(number)
+
+
+def _date(parent: Element, path: str) -> datetime.date | None:
+    """From 2026-01-05, with or without a time zone, or from DICOM's 20260105."""
+    try:
+        return datetime.date.fromisoformat((_text(parent, path) or "")[:10])
+    except ValueError:
+        return None
+
+
+def _time(parent: Element, path: str) -> datetime.time | None:
+    """The scanner's wall clock, from 16:54:18 or from DICOM's 165418."""
+    try:
+        return datetime.time.fromisoformat(_text(parent, path) or "").replace(tzinfo=None)
+    except ValueError:
+        return None
