@@ -1,0 +1,76 @@
+"""Gauss-Newton descent in six degrees of freedom, on sampled points and from many starts at once."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lggs_core.geometry import Grid
+from lggs_core.registration.transforms import rotation, translation
+from lggs_core.volume import Volume
+
+OUTLIER = 0.7
+"""The difference in texture at which a point counts half, so that a lesion or a moved jaw pulls little."""
+
+LEVER_MM = 60.0
+"""A typical distance from the centre. It puts rotations and shifts in the same unit."""
+
+
+def sample_points(mask: Tensor, n_points: int) -> Tensor:
+    """(point, 3): the indices of at most `n_points` voxels of `mask`, the same on every call."""
+    index = mask.nonzero()
+    if len(index) <= n_points:
+        return index
+    return index[np.sort(np.random.default_rng(0).choice(len(index), n_points, replace=False))]
+
+
+def descend(
+    prior: Volume, valid: Tensor, scan: Volume, index: Tensor, starts: np.ndarray, n_steps: int
+) -> tuple[np.ndarray, Tensor, Tensor]:
+    """Minimise Σ ρ(prior(T p) − scan(p)) over rigid T, for the scan's voxels p at `index` (point, 3).
+
+    Returns, for each of `starts` (start, 4, 4): T, the correlation there, and the share of the points that
+    fall where the prior is `valid`.
+    """
+    positions_mm = scan.grid.position_mm(index.numpy())
+    centre_mm = positions_mm.mean(0)
+    arms = torch.from_numpy(positions_mm - centre_mm).float().T  # (3, point)
+    target = scan.data[*index.T]
+    fields = torch.cat([prior.data[None], valid[None], _gradient(prior)])
+
+    transforms = starts
+    for _ in range(n_steps):
+        sampled = _sample(fields, prior.grid, transforms @ translation(centre_mm), arms)
+        value, inside = sampled[:, 0], sampled[:, 1]
+        gradient = torch.from_numpy(transforms[:, :3, :3]).float().mT @ sampled[:, 2:]
+        jacobian = torch.cat([torch.linalg.cross(arms[None] / LEVER_MM, gradient, dim=1), gradient], dim=1)
+        residual = target - value
+        weighted = jacobian * (inside / (1 + (residual / OUTLIER).square()))[:, None]
+        step = _solve((weighted @ jacobian.mT).double().numpy(), (weighted @ residual[..., None]).numpy())
+        transforms = transforms @ translation(step[:, 3:]) @ rotation(step[:, :3] / LEVER_MM, centre_mm)
+        if abs(step).max() < 0.005:
+            break
+    energy = (inside * value.square()).sum(1) * (inside * target.square()).sum(1)
+    return transforms, (inside * value * target).sum(1) / energy.sqrt().clamp(min=1e-6), inside.mean(1)
+
+
+def _gradient(volume: Volume) -> Tensor:
+    """(3, z, y, x): the slope per millimetre along L, P and S; zero across a single slice."""
+    data = volume.data
+    per_voxel = [torch.gradient(data, dim=i)[0] if n > 1 else data * 0 for i, n in enumerate(data.shape)]
+    to_lps = torch.from_numpy(np.linalg.inv(volume.grid.steps_mm)).float()
+    return torch.tensordot(to_lps, torch.stack(per_voxel), dims=1)
+
+
+def _sample(fields: Tensor, grid: Grid, transforms: np.ndarray, points_mm: Tensor) -> Tensor:
+    """(start, field, point): `fields` (field, z, y, x) at the transformed points (3, point), trilinearly."""
+    to_index = (translation(0.5 * np.ones(3)) @ np.linalg.inv(grid.affine) @ transforms)[:, :3]
+    to_unit = torch.from_numpy(2 * to_index / np.array(grid.shape)[:, None]).float().flip(1)
+    unit = (to_unit[..., :3] @ points_mm + to_unit[..., 3:] - 1).mT
+    return F.grid_sample(fields[None], unit[None, None], align_corners=False)[0, :, 0].transpose(0, 1)
+
+
+def _solve(hessian: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    """(start, 6). The damping keeps still what the images say nothing about, such as a lone slice's tilt."""
+    damping = 1e-3 * np.trace(hessian, axis1=1, axis2=2)[:, None, None] + 1e-9
+    return np.linalg.solve(hessian + damping * np.eye(6), slope)[..., 0]

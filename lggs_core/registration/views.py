@@ -1,0 +1,91 @@
+"""The two visits made comparable: magnitudes on one lattice, with the same blur."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from lggs_core.geometry import Grid
+from lggs_core.registration.resampling import interpolate, reach
+from lggs_core.registration.transforms import apply
+from lggs_core.volume import Preview, Volume
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A visit on a lattice that is parallel to the scan's."""
+
+    image: Tensor
+    """(z, y, x): the magnitude, about one in tissue."""
+
+    valid: Tensor
+    """(z, y, x), bool: where it was measured."""
+
+    grid: Grid
+
+    @property
+    def head(self) -> Tensor:
+        """(z, y, x), bool: what is brighter than air."""
+        return self.valid & (self.image > 0.25)
+
+
+def magnitude(volume: Volume, resolution_mm: float = 0) -> Volume:
+    """The magnitude, about one in tissue, on voxels no finer than `resolution_mm`."""
+    data = volume.data.abs().nan_to_num_(0, 0, 0)
+    sparse = data.flatten()[:: data.numel() // 100_003 + 1].double()
+    tissue = sparse[sparse > sparse.mean()]
+    data = (data / tissue.median() if len(tissue) else data * 0).float()
+    return coarsened(Volume(data, volume.grid), resolution_mm)
+
+
+def coarsened(volume: Volume, resolution_mm: float) -> Volume:
+    """The same field of view on voxels of about `resolution_mm`, along the axes that are finer."""
+    grid = volume.grid
+    shape = np.clip(np.round(grid.shape * grid.spacing_mm / max(resolution_mm, 1e-6)), 1, grid.shape)
+    stride = grid.shape / shape
+    stride[shape == 1] = np.maximum(stride, resolution_mm / grid.spacing_mm)[shape == 1]
+    if (stride == 1).all():
+        return volume
+    middle = (np.array(grid.shape) - 1) / 2 + stride * (shape // 2 - (shape - 1) / 2)
+    coarse = Grid.centred(tuple(shape), grid.steps_mm * stride[:, None], grid.position_mm(middle))
+    return Volume(interpolate(volume, coarse, np.eye(4)), coarse)
+
+
+def scan_view(image: Volume) -> View:
+    return View(image.data, torch.ones(image.grid.shape, dtype=torch.bool), image.grid)
+
+
+def prior_view(prior: Volume, scan: Preview, grid: Grid, transform: np.ndarray) -> View:
+    """The `magnitude` of a prior on `grid`, as the scan's calibration band would show it."""
+    image = interpolate(prior, grid, transform)
+    for axis, window in enumerate(scan.window):
+        if not (window == 1).all():
+            step = grid.spacing_mm[axis] / scan.volume.grid.spacing_mm[axis]
+            image = _low_pass(image, axis, window, step)
+    return View(image.abs(), reach(prior.grid, grid, transform), grid)
+
+
+def padded(grid: Grid, margin: ArrayLike) -> Grid:
+    """`grid` with `margin` (3,) more voxels at both ends of each axis."""
+    return Grid.centred(tuple(grid.shape + 2 * np.asarray(margin)), grid.steps_mm, grid.centre_mm)
+
+
+def enclosing(prior: Grid, lattice: Grid, transform: np.ndarray) -> Grid:
+    """A grid with the steps of `lattice`, which `transform` takes to a box around the whole prior."""
+    back = np.linalg.inv(transform)
+    corners = prior.position_mm(list(product(*((0, n - 1) for n in prior.shape))))
+    centre = apply(back, prior.centre_mm)
+    radius = abs((apply(back, corners) - centre) @ np.linalg.inv(lattice.steps_mm)).max(0)
+    return Grid.centred(tuple(2 * radius.round() + 1), lattice.steps_mm, centre)
+
+
+def _low_pass(image: Tensor, axis: int, window: Tensor, step: float) -> Tensor:
+    """Weight the spectrum by the `window` of a grid whose voxels are 1 / `step` of these."""
+    n = image.shape[axis]
+    frequency = np.fft.fftshift(np.fft.fftfreq(len(window)))
+    weight = torch.from_numpy(np.interp(np.fft.rfftfreq(n, step), frequency, window.numpy())).float()
+    circulant = torch.fft.irfft(torch.fft.rfft(torch.eye(n)) * weight, n)
+    return (image.movedim(axis, -1) @ circulant).movedim(-1, axis)
