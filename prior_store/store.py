@@ -1,0 +1,193 @@
+"""The prior store: a folder of exams that many processes can share without locks.
+
+key                                 the secret behind the folder names
+subjects/OWNER/EXAM.safetensors     the exams
+owners/EXAM/OWNER                   empty; reveals one scan filed under two subjects
+"""
+
+import datetime as dt
+import logging
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from platformdirs import user_data_path
+
+from lggs_core.errors import LggsError
+from prior_store import exam_file, files
+from prior_store.exam import Exam, ExamInfo
+from prior_store.key import Key
+from prior_store.subjects import usable_subject
+
+__all__ = ["Exam", "ExamInfo", "PriorStore"]
+
+Warn = Callable[[str], None]
+_log = logging.getLogger(__name__)
+
+
+class PriorStore:
+    """Only `add` creates anything. Every failure is an `LggsError` that names no subject."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        default = os.environ.get("LGGS_STORE") or user_data_path("lggs") / "store"
+        self.path = Path(path or default).expanduser().absolute()
+
+    def add(self, subject: str, exam: Exam) -> ExamInfo:
+        """Store an exam and describe it as stored. One that is there already stays, unless it is corrupt."""
+        subject = _checked_subject(subject)
+        _check_image(exam)
+        with self._explained("written"):
+            key = self.key() or self._create_key()
+            info = replace(exam.info, owner=key.owner(subject), key_id=key.id)
+            path = self.file_of(info)
+            is_corrupt = False
+            if path.exists():
+                try:
+                    return exam_file.read(path).info
+                except exam_file.CorruptExamError:
+                    is_corrupt = True
+            info = replace(info, stored_at=self._place_in_order(info))
+            files.sweep(path.parent)
+            files.publish(self._marker(info.id, info.owner), b"")
+            files.publish(path, exam_file.encode(Exam(exam.image, info)), replace=is_corrupt)
+            return exam_file.read_info(path)
+
+    def exams(self, subject: str, warn: Warn = _log.warning) -> list[ExamInfo]:
+        """A subject's exams in the order of storing. Unreadable ones are skipped, and `warn` is told why."""
+        return _read_infos(self.files(subject), warn)
+
+    def all_exams(self, warn: Warn = _log.warning) -> list[ExamInfo]:
+        return _read_infos(self.files(), warn)
+
+    def load(self, info: ExamInfo) -> Exam:
+        """The exam with its image, checked against its checksums."""
+        return exam_file.read(self.file_of(info))
+
+    def is_under_another_subject(self, info: ExamInfo) -> bool:
+        """Whether a second subject holds this very exam, so that one of the two was probably mistyped."""
+        with self._explained("read"):
+            owners = {marker.name for marker in files.entries(self.path / "owners" / info.id)} - {info.owner}
+            return any(self.file_of(replace(info, owner=owner)).exists() for owner in owners)
+
+    def find(self, exam_id: str, subject: str | None = None) -> Path:
+        """The file of one exam, readable or not."""
+        found = [path for path in self.files(subject) if path.stem == exam_id]
+        if not found:
+            place = "the store" if subject is None else "this subject"
+            raise LggsError(f"{place} has no exam of that id: `lggs prior list` shows the ids")
+        if len(found) > 1:
+            raise LggsError(f"exam {exam_id} is stored under {len(found)} subjects: name one with --subject")
+        return found[0]
+
+    def remove(self, exam_id: str, subject: str | None = None) -> None:
+        path = self.find(exam_id, subject)
+        with self._explained("changed"):
+            for unfinished in path.parent.glob(f".{path.stem}.*{files.UNFINISHED}"):
+                unfinished.unlink(missing_ok=True)
+            self._delete(path)
+            files.sync_folder(path.parent)
+
+    def remove_subject(self, subject: str) -> int:
+        """Delete all that is kept of a subject, and count the exams."""
+        paths = self.files(subject)
+        with self._explained("changed"):
+            for path in paths:
+                self._delete(path)
+            for folder in filter(Path.exists, self._folders(subject)):
+                shutil.rmtree(folder)
+                files.sync_folder(folder.parent)
+        return len(paths)
+
+    def files(self, subject: str | None = None) -> list[Path]:
+        """The exam files of one subject, or of all."""
+        with self._explained("read"):
+            return [path for folder in self._folders(subject) for path in _exam_files(folder)]
+
+    def file_of(self, info: ExamInfo) -> Path:
+        return self.path / "subjects" / info.owner / f"{info.id}{exam_file.SUFFIX}"
+
+    def key(self) -> Key | None:
+        """None for a store that was never written to."""
+        path = self.path / "key"
+        with self._explained("read"):
+            # Asked before the key is read: a first writer makes the key first, so this order cannot race.
+            orphaned = not path.exists() and any(map(_exam_files, self._all_folders()))
+            with suppress(FileNotFoundError):
+                return Key.decode(path.read_bytes())
+        if orphaned:
+            raise LggsError(f"the prior store {self.path} has exams but no key: restore 'key' from a backup")
+        return None
+
+    def _create_key(self) -> Key:
+        files.publish(self.path / "key", Key().encode())
+        return Key.decode((self.path / "key").read_bytes())  # another writer's may have won
+
+    def _folders(self, subject: str | None) -> list[Path]:
+        key = self.key()
+        if subject is None:
+            return self._all_folders()
+        subject = _checked_subject(subject)
+        return [self.path / "subjects" / key.owner(subject)] if key else []
+
+    def _all_folders(self) -> list[Path]:
+        return [path for path in files.entries(self.path / "subjects") if path.is_dir()]
+
+    def _place_in_order(self, info: ExamInfo) -> dt.datetime:
+        """Now, unless a clock runs behind; a repaired exam keeps the place that it had."""
+        stored = _read_infos(_exam_files(self.file_of(info).parent), warn=lambda problem: None)
+        for other in stored:
+            if other.id == info.id:
+                return other.stored_at
+        return max(
+            [dt.datetime.now(dt.UTC), *(other.stored_at + dt.timedelta.resolution for other in stored)]
+        )
+
+    def _marker(self, exam_id: str, owner: str) -> Path:
+        return self.path / "owners" / exam_id / owner
+
+    def _delete(self, path: Path) -> None:
+        path.unlink(missing_ok=True)
+        marker = self._marker(path.stem, path.parent.name)
+        marker.unlink(missing_ok=True)
+        with suppress(OSError):  # another subject holds it too
+            marker.parent.rmdir()
+
+    @contextmanager
+    def _explained(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise LggsError(f"the prior store {self.path} cannot be {action}: {error.strerror}") from error
+
+
+def _exam_files(folder: Path) -> list[Path]:
+    return [path for path in files.entries(folder) if path.suffix == exam_file.SUFFIX and path.name[0] != "."]
+
+
+def _read_infos(paths: list[Path], warn: Warn) -> list[ExamInfo]:
+    infos = []
+    for path in paths:
+        try:
+            infos.append(exam_file.read_info(path))
+        except LggsError as error:
+            warn(str(error))
+    return sorted(infos, key=lambda info: info.stored_at)
+
+
+def _checked_subject(text: str) -> str:
+    if subject := usable_subject(text):
+        return subject
+    raise LggsError("the subject is empty or a placeholder that many patients share: name one with --subject")
+
+
+def _check_image(exam: Exam) -> None:
+    if exam.image.ndim != 3 or exam.image.shape != exam.grid.shape:
+        raise LggsError(f"an image of shape {exam.image.shape} does not fit a grid of {exam.grid.shape}")
+    if not np.isfinite(exam.grid.affine).all() or abs(np.linalg.det(exam.grid.affine)) < 1e-9:
+        raise LggsError("an image without a valid geometry cannot be a prior")
+    if not np.isfinite(exam.image).all() or not exam.image.any():
+        raise LggsError("an image that is empty or not finite cannot be a prior")

@@ -1,0 +1,27 @@
+"""Which texts name one person."""
+
+import re
+import unicodedata
+
+_PLACEHOLDER_WORD = re.compile(
+    r"anon(ym(e|o|ous|i[sz]ed)?)?|de|(de)?identified|removed|redacted|unknown|unnamed|undefined|none|null|nan"
+    r"|na|not?|available|empty|default|dummy|(no|patient|subject)(id|name)?|id|name|x+|0+"
+)
+
+
+def usable_subject(text: str | None) -> str | None:
+    """The subject without its padding, or None for a placeholder, which many patients would share.
+
+    Case and leading zeros are kept: missing a prior costs less than merging two people.
+    """
+    subject = unicodedata.normalize("NFC", (text or "").replace("\0", "").strip())
+    words = re.findall(r"[^\W_]+", subject.casefold().replace("n/a", "na"))
+    return None if all(map(_PLACEHOLDER_WORD.fullmatch, words)) else subject
+
+
+def without_identifiers(text: str | None, *identifiers: str | None) -> str | None:
+    """Free text, such as a protocol name, without the patient's name or id that an operator typed into it."""
+    words = {word for identifier in identifiers for word in re.split(r"[\s^=,]+", identifier or "")}
+    for word in sorted((word for word in words if len(word) > 2), key=len, reverse=True):
+        text = text and re.sub(re.escape(word), "*", text, flags=re.IGNORECASE)
+    return text or None
