@@ -9,7 +9,7 @@ import numpy as np
 
 from lggs_core.geometry import Grid
 from prior_store.contrast import difference, has_agent, is_localiser
-from prior_store.exam import ExamInfo
+from prior_store.exam import NOT_YET, ExamInfo
 
 LONG_CHAIN = 2
 """From this generation on, an exam may repeat what its priors invented or missed..."""
@@ -50,7 +50,7 @@ def choose(scan: ExamInfo, exams: Sequence[ExamInfo], pinned: str | None = None)
 
     def age(exam: ExamInfo) -> dt.timedelta:
         when = dt.datetime.combine(exam.date, dt.time(), dt.UTC) if exam.date else first_stored[exam.source]
-        return dt.datetime.max.replace(tzinfo=dt.UTC) - when
+        return NOT_YET - when
 
     usable.sort(key=lambda exam: (exam.time or dt.time(), exam.stored_at), reverse=True)
     usable.sort(

@@ -66,7 +66,7 @@ def difference(a: Contrast, b: Contrast) -> str | None:
     differs = {
         "sequence": _disagree(a.family, b.family),
         "contrast agent": _disagree(has_agent(a), has_agent(b)),
-        "inversion": _disagree(_has_inversion(a), _has_inversion(b)),
+        "inversion": _disagree(has_inversion(a), has_inversion(b)),
         # TR follows the number of slices, and a short TE the bandwidth, with little effect on contrast.
         "TR": _far_apart(a.tr_ms, b.tr_ms, ratio=1.6, slack=2),
         "TE": _far_apart(
@@ -80,15 +80,15 @@ def difference(a: Contrast, b: Contrast) -> str | None:
     return next((name for name, found in differs.items() if found), None)
 
 
-def _has_inversion(contrast: Contrast) -> bool | None:
+def has_inversion(contrast: Contrast) -> bool | None:
     if contrast.inversion is None and _mentions(contrast.protocol, rf"{_FLAIR}|stir|tirm|mp.?rage"):
         return True
     return contrast.inversion
 
 
 def _real_ti_ms(contrast: Contrast) -> float | None:
-    """Siemens raw headers give a TI even without an inversion; one that does not fit into TR is such a one."""
-    inversion = _has_inversion(contrast)
+    """Siemens raw headers give a TI even without an inversion; a real one fits into TR."""
+    inversion = has_inversion(contrast)
     if inversion is None:
         inversion = (contrast.ti_ms or 0) < (contrast.tr_ms or 0)
     return contrast.ti_ms if inversion else None

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import hashlib
+import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -10,6 +11,8 @@ from pydantic import PlainSerializer, PlainValidator
 
 from lggs_core.geometry import Grid
 from prior_store.contrast import Contrast
+
+NOT_YET = dt.datetime.max.replace(tzinfo=dt.UTC)
 
 
 def _grid_to_json(grid: Grid) -> dict[str, Any]:
@@ -22,7 +25,7 @@ def _grid_from_json(fields: dict[str, Any]) -> Grid:
 
 @dataclass(frozen=True, kw_only=True)
 class ExamInfo:
-    """These fields are the file format: never rename one or change its meaning, and give new ones a default."""
+    """These fields are the file format: keep their names and meanings, and give new ones a default."""
 
     source: str
     """The fingerprint of the raw data; for an import that lggs did not make, a hash of its pixels."""
@@ -31,7 +34,7 @@ class ExamInfo:
     """Which of the scan's volumes this is: contrast.phase.set.stack."""
 
     kind: Literal["raw", "dicom", "nifti"] = "raw"
-    grid: Annotated[Grid, PlainSerializer(_grid_to_json), PlainValidator(_grid_from_json)]
+    grid: Annotated[Grid, PlainValidator(_grid_from_json), PlainSerializer(_grid_to_json)]
     date: dt.date | None = None
     time: dt.time | None = None
     visit: tuple[str, ...] = ()
@@ -52,7 +55,7 @@ class ExamInfo:
     """0 if unguided, else one more than its prior's."""
 
     # The store fills in the rest.
-    stored_at: dt.datetime = dt.datetime.max.replace(tzinfo=dt.UTC)
+    stored_at: dt.datetime = NOT_YET
     """Rises strictly within a subject, so it orders the exams that dates cannot."""
 
     owner: str = ""
@@ -78,6 +81,12 @@ class Exam:
         return self.info.grid
 
 
+def usable_date(date: dt.date | None) -> dt.date | None:
+    """Anonymisers write dates from before MRI, such as 1900-01-01, which would make all visits one."""
+    return date if date and date.year >= 1980 else None
+
+
 def visit_hashes(*uids: str | None) -> tuple[str, ...]:
     """UIDs lead back to the patient in an archive, so only their hashes are kept."""
-    return tuple(hashlib.sha256(uid.encode()).hexdigest()[:16] for uid in uids if uid)
+    real = (uid for uid in uids if uid and re.fullmatch(r"\d+(\.\d+){2,}", uid))
+    return tuple(hashlib.sha256(uid.encode()).hexdigest()[:16] for uid in real)

@@ -21,9 +21,9 @@ from lggs_core.errors import LggsError
 from prior_store import exam_file, files
 from prior_store.exam import Exam, ExamInfo
 from prior_store.key import Key
-from prior_store.subjects import usable_subject
+from prior_store.subjects import checked_subject
 
-__all__ = ["Exam", "ExamInfo", "PriorStore"]
+__all__ = ["Exam", "ExamInfo", "PriorStore", "filed_twice"]
 
 Warn = Callable[[str], None]
 _log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class PriorStore:
 
     def add(self, subject: str, exam: Exam) -> ExamInfo:
         """Store an exam and describe it as stored. One that is there already stays, unless it is corrupt."""
-        subject = _checked_subject(subject)
+        subject = checked_subject(subject)
         _check_image(exam)
         with self._explained("written"):
             key = self.key() or self._create_key()
@@ -130,7 +130,7 @@ class PriorStore:
         key = self.key()
         if subject is None:
             return self._all_folders()
-        subject = _checked_subject(subject)
+        subject = checked_subject(subject)
         return [self.path / "subjects" / key.owner(subject)] if key else []
 
     def _all_folders(self) -> list[Path]:
@@ -164,6 +164,13 @@ class PriorStore:
             raise LggsError(f"the prior store {self.path} cannot be {action}: {error.strerror}") from error
 
 
+def filed_twice(exam_id: str) -> str:
+    return (
+        f"exam {exam_id} is stored under more than one subject; if one was mistyped, run "
+        f"`lggs prior remove {exam_id} --subject WRONG_ID`"
+    )
+
+
 def _exam_files(folder: Path) -> list[Path]:
     return [path for path in files.entries(folder) if path.suffix == exam_file.SUFFIX and path.name[0] != "."]
 
@@ -176,12 +183,6 @@ def _read_infos(paths: list[Path], warn: Warn) -> list[ExamInfo]:
         except LggsError as error:
             warn(str(error))
     return sorted(infos, key=lambda info: info.stored_at)
-
-
-def _checked_subject(text: str) -> str:
-    if subject := usable_subject(text):
-        return subject
-    raise LggsError("the subject is empty or a placeholder that many patients share: name one with --subject")
 
 
 def _check_image(exam: Exam) -> None:

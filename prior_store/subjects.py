@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+from lggs_core.errors import LggsError
+
 _PLACEHOLDER_WORD = re.compile(
     r"anon(ym(e|o|ous|i[sz]ed)?)?|de|(de)?identified|removed|redacted|unknown|unnamed|undefined|none|null|nan"
     r"|na|not?|available|empty|default|dummy|(no|patient|subject)(id|name)?|id|name|x+|0+"
@@ -17,6 +19,12 @@ def usable_subject(text: str | None) -> str | None:
     subject = unicodedata.normalize("NFC", (text or "").replace("\0", "").strip())
     words = re.findall(r"[^\W_]+", subject.casefold().replace("n/a", "na"))
     return None if all(map(_PLACEHOLDER_WORD.fullmatch, words)) else subject
+
+
+def checked_subject(text: str) -> str:
+    if subject := usable_subject(text):
+        return subject
+    raise LggsError("the subject is empty or a placeholder that many patients share: name one with --subject")
 
 
 def without_identifiers(text: str | None, *identifiers: str | None) -> str | None:

@@ -1,0 +1,52 @@
+"""A scan's volume in the terms of the prior store."""
+
+from dataclasses import replace
+
+from gadgets.context import Context
+from gadgets.items import Frame
+from gadgets.report import Provenance
+from prior_store.contrast import Contrast, family_of
+from prior_store.exam import ExamInfo, usable_date, visit_hashes
+from prior_store.subjects import without_identifiers
+
+
+def describe_volume(frame: Frame, context: Context) -> ExamInfo:
+    """What is known before reconstruction. The readouts must have ended, for the fingerprint's sake."""
+    header, counters = context.header, frame.counters
+
+    def of_this_contrast(values: tuple[float, ...]) -> float | None:
+        return values[min(counters.contrast, len(values) - 1)] if values else None
+
+    return ExamInfo(
+        source=str(context.fingerprint),
+        volume=f"{counters.contrast}.{counters.phase}.{counters.set}.{counters.stack}",
+        grid=frame.recon_grid,
+        date=usable_date(header.date),
+        time=header.time,
+        visit=visit_hashes(header.study_uid, header.frame_of_reference_uid),
+        contrast=Contrast(
+            protocol=without_identifiers(
+                header.protocol, header.patient_name, header.patient_id, context.subject
+            ),
+            family=family_of(header.sequence),
+            tr_ms=of_this_contrast(header.tr_ms[:1]),
+            te_ms=of_this_contrast(header.te_ms),
+            ti_ms=of_this_contrast(header.ti_ms),
+            flip_deg=of_this_contrast(header.flip_deg[:1]),
+            field_strength_t=header.field_strength_t,
+        ),
+        slice_thickness_mm=float(frame.slice_thickness_mm),
+        distortion_corrected=False,
+    )
+
+
+def describe_image(frame: Frame, provenance: Provenance, context: Context) -> ExamInfo:
+    prior = provenance.prior
+    return replace(
+        describe_volume(frame, context),
+        method=provenance.method,
+        weights=provenance.weights,
+        acceleration=float(provenance.effective_acceleration),
+        guided_by=prior.exam if prior else None,
+        generation=prior.generation + 1 if prior else 0,
+    )

@@ -1,0 +1,1 @@
+"""DICOM series as exams, in both directions."""

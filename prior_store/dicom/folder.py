@@ -1,0 +1,101 @@
+"""The usable volumes in a folder of DICOM files, as an archive exports it."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from pydicom.config import disable_value_validation
+
+from lggs_core.errors import LggsError
+from prior_store.dicom.slices import Slice, read_slices
+from prior_store.dicom.volume import image_type, patient_of, read_volume
+from prior_store.imported import Found
+
+_ALIKE_WITHIN_A_VOLUME = (
+    "SeriesInstanceUID",
+    "Rows",
+    "Columns",
+    "EchoTime",
+    "EffectiveEchoTime",
+    "InversionTime",
+    "InversionTimes",
+    "DiffusionBValue",
+    "StackID",
+)
+
+
+def read_dicom(path: Path, note: Callable[[str], None]) -> list[Found]:
+    """Read one file, or a folder with its subfolders. `note` is told what was left out, and why."""
+    paths = sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
+    found = []
+    with warnings.catch_warnings(action="ignore"), disable_value_validation():  # these quote patient data
+        files = list(map(read_slices, paths))
+        if not any(files):
+            raise LggsError("found no DICOM MR image there, and the name does not end in .nii or .nii.gz")
+        if n_stray := files.count([]):
+            note(f"ignored {n_stray} of {len(files)} files, which are not DICOM MR images")
+        for stack in _stacks([each for file in files for each in file]):
+            label = f"series {stack[0].text('SeriesNumber') or 'without a number'}"
+            try:
+                found.append(Found(label, read_volume(stack), patient_of(stack[0])))
+            except LggsError as error:
+                note(f"skipped {label}: {error}")
+            except (ValueError, TypeError):
+                note(f"skipped {label}: its attributes are malformed")
+    return _prefer_uncorrected(found, note)
+
+
+def _stacks(slices: list[Slice]) -> list[list[Slice]]:
+    """A series may mix echoes, orientations, and magnitude with phase."""
+    groups: dict[Hashable, list[list[Slice]]] = defaultdict(list)
+    for each in slices:
+        stacks = groups[patient_of(each), image_type(each), *map(each.text, _ALIKE_WITHIN_A_VOLUME)]
+        if stack := next((stack for stack in stacks if _are_parallel(stack[0], each)), None):
+            stack.append(each)
+        else:
+            stacks.append([each])
+    return [stack for stacks in groups.values() for stack in stacks]
+
+
+def _are_parallel(a: Slice, b: Slice) -> bool:
+    """With equal pixels, too. Scanners round each slice's numbers on their own."""
+    try:
+        return all(
+            np.allclose(a.vector(name, length), b.vector(name, length), atol=1e-3)
+            for name, length in (("ImageOrientationPatient", 6), ("PixelSpacing", 2))
+        )
+    except (LggsError, ValueError):
+        return a.text("ImageOrientationPatient", "PixelSpacing") == b.text(
+            "ImageOrientationPatient", "PixelSpacing"
+        )
+
+
+def _prefer_uncorrected(found: list[Found], note: Callable[[str], None]) -> list[Found]:
+    """Raw data have no gradient distortion correction, so a prior without it fits them better."""
+    uncorrected = [each for each in found if each.exam.info.distortion_corrected is False]
+    kept = []
+    for each in found:
+        if each not in uncorrected:
+            if twin := next((other for other in uncorrected if _are_twins(each, other)), None):
+                note(f"skipped {each.label}: {twin.label} is the same scan without distortion correction")
+                continue
+            certainty = "is" if each.exam.info.distortion_corrected else "may be"
+            note(
+                f"{each.label} {certainty} corrected for gradient distortion, unlike raw data, and no "
+                "uncorrected copy was found: it may fit less well far from the isocentre"
+            )
+        kept.append(each)
+    return kept
+
+
+def _are_twins(a: Found, b: Found) -> bool:
+    x, y = a.exam.info, b.exam.info
+    return (
+        (a.patient, x.visit, x.date, x.grid.shape) == (b.patient, y.visit, y.date, y.grid.shape)
+        and np.allclose(x.grid.affine, y.grid.affine, atol=0.5)
+        and replace(x.contrast, protocol=None) == replace(y.contrast, protocol=None)
+        and (x.contrast.protocol or "").removesuffix("_ND") == (y.contrast.protocol or "").removesuffix("_ND")
+    )

@@ -1,0 +1,44 @@
+"""Taking an exam out of the store, whole or not at all."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from lggs_core.errors import LggsError
+from prior_store.exam import Exam
+from prior_store.subjects import usable_subject
+
+
+def export_nifti(exam: Exam, path: Path) -> None:
+    from prior_store.nifti import write_nifti
+
+    if not path.name.endswith((".nii", ".nii.gz")):
+        raise LggsError("the output must end in .nii or .nii.gz; for a DICOM folder, add --format dicom")
+    with staged(path) as temporary:
+        write_nifti(exam, temporary)
+
+
+def export_dicom(exam: Exam, folder: Path, subject: str | None = None) -> None:
+    """The store keeps no identifiers, so the series is a new study and has only `subject` as patient id."""
+    from prior_store.dicom.write import Series, study_attributes, write_series
+
+    series = Series(
+        comments=f"Exam {exam.info.id} of an lggs prior store",
+        attributes=study_attributes(PatientID=usable_subject(subject)),
+    )
+    with staged(folder) as temporary:
+        temporary.mkdir()
+        write_series(exam, temporary, series)
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """A place to write, which becomes `path` on success. It replaces a file or an empty folder."""
+    path = path.absolute()
+    try:
+        with TemporaryDirectory(prefix=".lggs-", dir=path.parent) as scratch:
+            yield Path(scratch, path.name)
+            Path(scratch, path.name).replace(path)
+    except OSError as error:
+        raise LggsError(f"cannot write {path}: {error.strerror}") from error
