@@ -75,6 +75,7 @@ class Header:
     noise_bandwidth: float | None = None
     """The receiver's noise-equivalent bandwidth, relative to the sampling rate."""
 
+    n_coils: int | None = None
     coil_names: tuple[str, ...] = ()
     tr_ms: tuple[float, ...] = ()
     te_ms: tuple[float, ...] = ()
@@ -121,6 +122,7 @@ def parse_header(xml: bytes | str) -> Header:
         vendor=_text(system, "systemVendor"),
         field_strength_t=_number(system, "systemFieldStrength_T"),
         noise_bandwidth=_number(system, "relativeReceiverNoiseBandwidth"),
+        n_coils=_integer(system, "receiverChannels"),
         coil_names=tuple(_text(label, "coilName") or "" for label in system.iterfind("coilLabel")),
         tr_ms=_numbers(sequence, "TR"),
         te_ms=_numbers(sequence, "TE"),
@@ -132,12 +134,8 @@ def parse_header(xml: bytes | str) -> Header:
 
 def _parse(xml: bytes | str) -> tuple[bytes, Element]:
     """The document without padding, and its tree without namespaces."""
-    if isinstance(xml, bytes):
-        try:
-            xml = xml.decode("utf-8-sig")
-        except UnicodeDecodeError:  # scanners write Latin-1 names, declared or not
-            xml = xml.decode("latin-1")
-    text = re.sub(r"""^(<\?xml[^>]*encoding=["'])[\w-]+""", r"\1UTF-8", xml.strip("\0 \t\r\n"))
+    text = xml if isinstance(xml, str) else _decode(xml)
+    text = re.sub(r"""^(<\?xml[^>]*encoding=["'])[\w-]+""", r"\1UTF-8", text.strip("\0 \t\r\n"))
     try:
         root = fromstring(text)
     except ParseError as error:
@@ -149,6 +147,13 @@ def _parse(xml: bytes | str) -> tuple[bytes, Element]:
     if root.tag != "ismrmrdHeader":
         raise LggsError(f"the MRD header is a <{root.tag[:40]}>, not an <ismrmrdHeader>")
     return text.encode(), root
+
+
+def _decode(xml: bytes) -> str:
+    try:
+        return xml.decode("utf-8-sig")
+    except UnicodeDecodeError:  # scanners write Latin-1 names, declared or not
+        return xml.decode("latin-1")
 
 
 def _encoding(encoding: Element) -> Encoding:

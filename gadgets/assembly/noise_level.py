@@ -1,0 +1,53 @@
+"""The noise level of a scan's lines: one if whitened, else from its noise lines, else from its edges."""
+
+import math
+
+import numpy as np
+
+from gadgets.assembly.gather import Placement
+from gadgets.assembly.lines import Lines
+from gadgets.header import Header
+from gadgets.items import Readouts
+from gadgets.noise_scan import NoiseCollector, imaging_dwell_us
+from lggs_core.noise import estimate_noise_std
+
+N_OUTER_LINES = 256
+
+
+class NoiseLevel:
+    def __init__(self, header: Header) -> None:
+        self._noise = NoiseCollector(header)
+        self._whitened = False
+
+    def add(self, block: Readouts) -> None:
+        self._whitened |= block.whitened
+        if not block.whitened:
+            self._noise.add(block)
+
+    def of(self, lines: Lines, placements: list[Placement], is_3d: bool) -> list[float]:
+        """For each volume, the root of the complex variance of one sample before averaging."""
+        dwell_us = imaging_dwell_us(lines.heads)
+        if self._whitened:
+            std = 1.0
+        elif noise := self._noise.result(lines.n_coils):
+            std = math.sqrt(noise.covariance_at(dwell_us).diagonal().real.mean())
+        else:
+            return [_estimate(lines, placement, is_3d) for placement in placements]
+        # Echoes may differ in bandwidth.
+        dwells_us = [imaging_dwell_us(lines.heads[placement.numbers]) for placement in placements]
+        return [std * math.sqrt(dwell_us / own) if dwell_us and own else std for own in dwells_us]
+
+
+def _estimate(lines: Lines, placement: Placement, is_3d: bool) -> float:
+    n_z, n_y, n_x = placement.shape
+    radius = np.hypot((placement.y - n_y // 2) / n_y, is_3d * (placement.z - n_z // 2) / n_z)
+    average = lines.counter("average", placement.numbers)
+    outermost = placement.numbers[np.lexsort((average, placement.y, placement.z, -radius))]
+    outermost = outermost[lines.energy[outermost] > 0]
+    if not len(outermost):
+        return float(np.finfo(np.float32).tiny)
+    outermost = outermost[: np.clip(len(outermost) // 4, 1, N_OUTER_LINES)]
+    echo = lines.echo(outermost, n_x)
+    measured = lines.take(outermost, n_x)[..., echo]
+    n_corner = max(1, measured.shape[-1] // 4)  # at the far end of an asymmetric echo
+    return estimate_noise_std(measured[..., -n_corner:] if echo[-1] else measured[..., :n_corner])

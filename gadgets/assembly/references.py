@@ -1,0 +1,145 @@
+"""Which lines a volume's coil maps come from."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gadgets.assembly import flags, refusals
+from gadgets.assembly.axes import Axis, Warn
+from gadgets.assembly.gather import Placement
+from gadgets.assembly.layout import STEP_1, STEP_2, Layout
+from gadgets.assembly.lines import Lines
+from gadgets.assembly.stacks import Slice, Stack
+from gadgets.header import Header
+from gadgets.items import Counters
+from lggs_core.errors import LggsError
+from lggs_core.fourier import centre
+
+IMAGE_COUNTERS = ("repetition", "contrast", "phase", "set")
+AMPLE_WIDTH = 16
+"""A fully sampled centre of this many lines is not given up for a wider one from elsewhere."""
+
+USABLE_WIDTH = 8
+"""Only below this are the lines of several volumes pooled, since those may differ in contrast."""
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    origin: Counters
+    placement: Placement
+
+
+def are_separate(
+    lines: Lines, imaging: np.ndarray, reference: np.ndarray, header: Header, warn: Warn
+) -> bool:
+    """Whether the calibration-only lines are a scan of their own.
+
+    They join the imaging data only if they look like imaging lines and fill gaps between them: lines of
+    another contrast would corrupt the image, while leaving true ones out costs only a little signal.
+    """
+    heads = lines.heads
+    if not all(
+        np.isin(heads[name][reference], heads[name][imaging]).all()
+        for name in ("encoding_space_ref", "number_of_samples", "center_sample", "sample_time_us")
+    ):
+        return True
+    mode = header.encodings[heads["encoding_space_ref"][imaging[0]]].calibration_mode
+    if mode in ("separate", "external") and not flags.has(heads, flags.CALIBRATION_AND_IMAGING).any():
+        return True
+    names = [STEP_1, STEP_2, "slice", *IMAGE_COUNTERS]
+    places = np.unique(np.stack([heads["idx"][name] for name in names], 1), axis=0, return_inverse=True)[1]
+    steps, imaging_steps = lines.counter(STEP_1, reference), lines.counter(STEP_1, imaging)
+    is_apart = steps.max() < imaging_steps.min() or steps.min() > imaging_steps.max()
+    are_repeats = np.isin(places[reference], places[imaging]).any()
+    if (is_apart or are_repeats) and mode == "embedded":
+        warn("the header's calibrationMode is embedded, but the reference lines are a block of their own")
+    return bool(is_apart or are_repeats)
+
+
+def check_field_of_view(lines: Lines, reference: np.ndarray, layout: Layout, header: Header) -> None:
+    """Reference lines may be shorter and fewer than imaging lines, but must be as far apart."""
+    for space in np.unique(lines.heads["encoding_space_ref"][reference]):
+        theirs, ours = refusals.usable_encoding(header, int(space)), layout.encoding
+        ratios = [
+            theirs.encoded.fov_mm[0] / ours.encoded.fov_mm[0] if layout.is_3d else 1,
+            theirs.encoded.fov_mm[1] / ours.encoded.fov_mm[1],
+            min(theirs.encoded.fov_mm[2], theirs.recon.fov_mm[2])
+            / min(ours.encoded.fov_mm[2], ours.recon.fov_mm[2]),
+        ]
+        if not np.allclose(ratios, 1, atol=0.02):
+            raise LggsError(
+                "the reference lines' encoding has another fieldOfView_mm than the imaging lines'"
+            )
+
+
+def place_separate(lines: Lines, slices: list[Slice], stack: Stack, layout: Layout) -> Placement | None:
+    """The lines of the reference `slices` on the planes and matrix of `stack`, if they cover it."""
+    placements = []
+    for z, wanted in enumerate(stack):
+        match = _matching(slices, wanted, layout)
+        if match is None:
+            return None
+        steps_1, steps_2 = lines.counter(STEP_1, match.numbers), lines.counter(STEP_2, match.numbers)
+        phase, partition = _centred(layout.phase, steps_1), _centred(layout.partition, steps_2)
+        inside = phase.holds(steps_1) & partition.holds(steps_2)
+        shape = (layout.partition.size * len(stack), *layout.encoded.matrix[1:])
+        z_indices, y_indices = z + partition.index(steps_2[inside]), phase.index(steps_1[inside])
+        placements.append(Placement(match.numbers[inside], z_indices, y_indices, shape))
+    return Placement.pooled(placements)
+
+
+def choose_references(own: list[Source], separate: dict[Counters, Source], is_3d: bool) -> list[Source]:
+    """The reference of each of `own`, which are the volumes of one stack in order.
+
+    The widest fully sampled centre wins. Of equals: the volume's own, that of the first other volume,
+    the separate lines, and last the lines of all volumes along one counter.
+    """
+    widths = {source: _width(source.placement.counts, is_3d) for source in (*own, *separate.values())}
+    lender = max(own, key=widths.__getitem__)
+    pools: dict[Counters, Source] = {}
+    chosen = []
+    for source in own:
+        candidates = [source, lender]
+        if source.origin in separate:
+            candidates.append(separate[source.origin])
+        if max(map(widths.__getitem__, candidates)) < USABLE_WIDTH:
+            for name in IMAGE_COUNTERS:
+                origin = replace(source.origin, **{name: -1})
+                if origin not in pools:
+                    members = [each.placement for each in own if replace(each.origin, **{name: -1}) == origin]
+                    pools[origin] = Source(origin, Placement.pooled(members))
+                    widths[pools[origin]] = _width(pools[origin].placement.counts, is_3d)
+                candidates.append(pools[origin])
+        chosen.append(max(candidates, key=widths.__getitem__))
+    return chosen
+
+
+def _width(counts: np.ndarray, is_3d: bool) -> int:
+    """How many lines across the fully sampled centre is, up to an ample number."""
+    n_z, n_y = counts.shape
+    for width in range(AMPLE_WIDTH, 0, -1):
+        if counts[centre(n_z, min(width, n_z) if is_3d else n_z), centre(n_y, min(width, n_y))].all():
+            return width
+    return 0
+
+
+def _centred(axis: Axis, steps: np.ndarray) -> Axis:
+    """Separate lines may be numbered from anywhere, so the middle of their block is the origin."""
+    middle = int(steps.min() + steps.max() + 1) // 2
+    return axis if axis.size > 1 and abs(middle - axis.centre) <= 1 else replace(axis, centre=middle)
+
+
+def _matching(slices: list[Slice], wanted: Slice, layout: Layout) -> Slice | None:
+    """By place, since a reference scan may count its slices differently; by counter where it has none."""
+
+    def distance_mm(each: Slice) -> float:
+        return round(float(np.linalg.norm(each.position_mm - wanted.position_mm)), 1)
+
+    def shows_it(each: Slice) -> bool:
+        if not (each.is_oriented and wanted.is_oriented):
+            return each.counter == wanted.counter
+        reach_mm = max(2.0, layout.recon.fov_mm[0] / layout.recon.matrix[0])
+        return distance_mm(each) <= reach_mm and np.allclose(each.directions, wanted.directions, atol=0.05)
+
+    nearby = filter(shows_it, slices)
+    return min(nearby, key=lambda each: (distance_mm(each), each.counter != wanted.counter), default=None)

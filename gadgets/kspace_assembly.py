@@ -1,0 +1,95 @@
+"""From readouts to the k-space of whole volumes."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from gadgets.assembly import limits
+from gadgets.assembly.gather import gather
+from gadgets.assembly.layout import is_siemens
+from gadgets.assembly.lines import LineCollector, Lines
+from gadgets.assembly.noise_level import NoiseLevel
+from gadgets.assembly.plan import PlannedVolume, plan_volumes
+from gadgets.assembly.references import Source
+from gadgets.context import Context
+from gadgets.items import Measurement, Readouts, Reference
+from lggs_core.kspace import KSpace
+
+
+@dataclass(frozen=True, kw_only=True)
+class KSpaceAssembly:
+    """Sort the readouts of a Cartesian scan into volumes, each with its geometry and its reference lines."""
+
+    takes: ClassVar[tuple[type, ...]] = (Readouts,)
+    gives: ClassVar[tuple[type, ...]] = (Measurement,)
+
+    fourier_sign: Literal["auto", "standard", "opposite"] = "auto"
+    """standard: the image is the inverse FFT of the data. opposite: that would mirror it on every encoded
+    axis. auto: opposite for Siemens, standard for the rest. Confirm it with a phantom on each scanner."""
+
+    memory_limit_gb: float = limits.MEMORY_LIMIT_GB
+    """Refuse a scan that needs more than this: about twice its samples, without readout oversampling."""
+
+    def __post_init__(self) -> None:
+        if not self.memory_limit_gb > 0:
+            raise ValueError(f"memory_limit_gb must be positive, got {self.memory_limit_gb}")
+
+    def __call__(self, items: Iterable[object], context: Context) -> Iterator[object]:
+        limits.check_header(context.header)
+        collector = LineCollector(context.header, self.memory_limit_gb)
+        noise = NoiseLevel(context.header)
+        for item in items:
+            if isinstance(item, Readouts):
+                collector.add(item)
+                noise.add(item)
+            else:
+                yield item
+        # No flag reliably says that a volume is complete, so only the end of the stream does.
+        if lines := collector.finish():
+            yield from self._measurements(lines, noise, context)
+
+    def _measurements(self, lines: Lines, noise: NoiseLevel, context: Context) -> Iterator[Measurement]:
+        volumes = plan_volumes(lines, context.header, context.report.warn)
+        is_3d = volumes[0].frame.is_3d
+        last_volume = {source: n for n, volume in enumerate(volumes) for source in _sources(volume)}
+        largest = max(sum(s.placement.n_bytes(lines.n_coils, is_3d) for s in _sources(v)) for v in volumes)
+        limits.check_memory(largest, self.memory_limit_gb, "KSpaceAssembly")
+        noise_stds = noise.of(lines, [volume.own.placement for volume in volumes], is_3d)
+
+        is_auto = self.fourier_sign == "auto"
+        conjugate = is_siemens(context.header) if is_auto else self.fourier_sign == "opposite"
+        last_read = np.zeros(len(lines.chunks), int)
+        for source, n in last_volume.items():
+            np.maximum.at(last_read, lines.chunk[source.placement.numbers], n)
+        built: dict[Source, KSpace] = {}
+
+        def measurement(n: int, volume: PlannedVolume) -> Measurement:
+            """A function, so that the generator keeps nothing alive that it has yielded."""
+            for source in _sources(volume) - built.keys():
+                built[source] = gather(lines, source.placement, is_3d, conjugate)
+            kspace, reference = built[volume.own], built[volume.reference]
+            for source in _sources(volume):
+                if last_volume[source] == n:
+                    del built[source]
+            for chunk in np.flatnonzero(last_read == n).tolist():
+                del lines.chunks[chunk]
+            counts = volume.own.placement.counts
+            return Measurement(
+                kspace=kspace,
+                reference=Reference(
+                    kspace=reference, origin=volume.reference.origin, is_own=volume.reference is volume.own
+                ),
+                frame=volume.frame,
+                noise_std=noise_stds[n] * math.sqrt(np.mean(1 / counts[counts > 0])),
+                nominal_acceleration=volume.nominal_acceleration,
+            )
+
+        for n, volume in enumerate(volumes):
+            yield measurement(n, volume)
+
+
+def _sources(volume: PlannedVolume) -> set[Source]:
+    return {volume.own, volume.reference}
