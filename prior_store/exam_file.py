@@ -76,7 +76,7 @@ def _checked_info(path: Path, metadata: dict[str, str]) -> ExamInfo:
         raise CorruptExamError(f"exam {path.stem} is corrupt: it is not an exam file")
     if version > VERSION:
         raise LggsError(
-            f"exam {path.stem} has format version {version}, newer than the {VERSION} known here: upgrade lggs"
+            f"exam {path.stem} has format version {version}, but this lggs knows {VERSION}: upgrade it"
         )
     if hashlib.sha256(metadata["info"].encode()).hexdigest() != metadata["info_sha256"]:
         raise CorruptExamError(f"exam {path.stem} is corrupt: its description fails its checksum")

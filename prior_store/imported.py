@@ -27,7 +27,7 @@ class Found:
 
 
 def as_magnitude(pixels: np.ndarray) -> np.ndarray:
-    """(z, y, x) float32. Interpolation leaves small negative values; large ones mean another kind of image."""
+    """(z, y, x) float32. Small negative values are clipped, since interpolation leaves them."""
     if np.iscomplexobj(pixels):
         pixels = np.abs(pixels)
     pixels = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)

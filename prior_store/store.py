@@ -69,9 +69,10 @@ class PriorStore:
 
     def is_under_another_subject(self, info: ExamInfo) -> bool:
         """Whether a second subject holds this very exam, so that one of the two was probably mistyped."""
-        with self._explained("read"):
+        with suppress(OSError):  # the markers are only a hint; `verify` looks at the exams themselves
             owners = {marker.name for marker in files.entries(self.path / "owners" / info.id)} - {info.owner}
             return any(self.file_of(replace(info, owner=owner)).exists() for owner in owners)
+        return False
 
     def find(self, exam_id: str, subject: str | None = None) -> Path:
         """The file of one exam, readable or not."""

@@ -32,4 +32,4 @@ def without_identifiers(text: str | None, *identifiers: str | None) -> str | Non
     words = {word for identifier in identifiers for word in re.split(r"[\s^=,]+", identifier or "")}
     for word in sorted((word for word in words if len(word) > 2), key=len, reverse=True):
         text = text and re.sub(re.escape(word), "*", text, flags=re.IGNORECASE)
-    return text or None
+    return text[:64] if text else None  # the most that DICOM holds

@@ -54,12 +54,15 @@ def write_series(exam: Exam, folder: Path, series: Series) -> None:
     slope = (image.max() - offset) / _BRIGHTEST or 1.0
     pixels = np.round((image - offset) / slope).astype("<u2")
 
-    common = Dataset()
+    common = _dataset(
+        **dict.fromkeys(_REQUIRED_EVEN_IF_EMPTY, "") | study_attributes() | series.attributes,
+        **_description(exam.info, series),
+        **_sequence(exam.info),
+        **_geometry(grid, exam.info),
+        **_display(pixels, slope, offset),
+    )
     common.file_meta = FileMetaDataset()
     common.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-    common.update(dict.fromkeys(_REQUIRED_EVEN_IF_EMPTY, ""))
-    common.update(_description(exam.info, series) | _sequence(exam.info) | _geometry(grid, exam.info))
-    common.update(_display(pixels, slope, offset) | study_attributes() | series.attributes)
     for z, plane in enumerate(pixels):
         dataset = deepcopy(common)
         position = grid.position_mm([z, 0, 0])
@@ -129,15 +132,19 @@ def _geometry(grid: Grid, info: ExamInfo) -> dict[str, object]:
 def _display(pixels: np.ndarray, slope: float, offset: float) -> dict[str, object]:
     """The window, and the way back from the stored integers to the image's own scale."""
     width = max(2, round(np.percentile(pixels, 99.8)))
-    unit = Dataset()
-    unit.update({"CodeValue": "1", "CodingSchemeDesignator": "UCUM", "CodeMeaning": "no units"})
-    mapping = Dataset()
-    mapping.update({"LUTLabel": "LGGS", "LUTExplanation": "Scale of the reconstruction"})
-    mapping.MeasurementUnitsCodeSequence = [unit]
+    unit = _dataset(CodeValue="1", CodingSchemeDesignator="UCUM", CodeMeaning="no units")
+    mapping = _dataset(LUTLabel="LGGS", LUTExplanation="Original scale", MeasurementUnitsCodeSequence=[unit])
     mapping.add_new("RealWorldValueFirstValueMapped", "US", 0)
     mapping.add_new("RealWorldValueLastValueMapped", "US", _BRIGHTEST)
     mapping.RealWorldValueSlope, mapping.RealWorldValueIntercept = float(slope), float(offset)
     return {"WindowCenter": width // 2, "WindowWidth": width, "RealWorldValueMappingSequence": [mapping]}
+
+
+def _dataset(**attributes: object) -> Dataset:
+    dataset = Dataset()
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
+    return dataset
 
 
 def _decimals(*numbers: float | None) -> list[str]:
