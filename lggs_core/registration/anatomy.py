@@ -1,16 +1,109 @@
-"""Whether a registered prior shows the same head as the scan, in the same contrast."""
+"""Whether a registered prior shows the same head as the scan, in the same contrast.
 
+All heads share an outline and ventricles, so plain correlation is high for strangers too. What is
+individual is the folding of the cortex, and the scan resolves that along its readout.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lggs_core.geometry import Grid
 from lggs_core.registration.alignment import Alignment
+from lggs_core.registration.rigid import best_motion
 from lggs_core.registration.texture import blur, texture
-from lggs_core.registration.views import magnitude, prior_view, scan_view
+from lggs_core.registration.views import FINE_MM, View, magnitude, prior_view, scan_view
 from lggs_core.volume import Preview, Volume
 
-SAME_HEAD = 0.6
+SAME_HEAD = 0.68
+"""The score from which a prior may guide. docs/registration.md has the error rates on both sides."""
+
+BEYOND_MIRRORS = 0.9
+"""A head is nearly symmetric, so below this score its mirror image has to be ruled out by trying it."""
+
+MIRROR_MARGIN = 0.02
+"""A symmetric object ties with its mirror image, which must win by this much."""
+
+SCALP_MM = 12.0
+FOLD_MM = 2.0
+"""The width of the Gaussian whose removal leaves the folds."""
+
+ENOUGH_CELLS = 100
+"""With fewer resolution cells to compare, a search in six dimensions finds a match by chance."""
+
+FLAT = 0.02
+"""The median contrast below which an object has no inner structure. A brain has several times more."""
 
 
 def match_score(prior: Volume, scan: Preview, alignment: Alignment) -> float:
-    view = scan_view(magnitude(scan.volume, 2))
-    seen = prior_view(magnitude(prior, 2), scan, view.grid, alignment.transform)
-    inside = (blur(view.head.float(), view.grid, 10) > 0.9) & seen.valid
-    a, b = (texture(v.image, v.grid, 3)[inside] for v in (view, seen))
-    return float(a @ b / (a.norm() * b.norm()).clamp(min=1e-6))
+    """Between -1 and 1; `SAME_HEAD` or more for the same head, well aligned, in the same contrast.
+
+    If the prior's mirror image fits better, the score is negative: the amount by which the prior loses.
+    """
+    prior, image = magnitude(prior, FINE_MM), magnitude(scan.volume, FINE_MM)
+    score = _agreement(prior, image, scan, alignment.transform)
+    if SAME_HEAD <= score < BEYOND_MIRRORS:
+        mirror = _mirrored(prior)
+        lead = score - _agreement(mirror, image, scan, best_motion(mirror, image, scan))
+        if lead < -MIRROR_MARGIN:
+            return lead
+    return score
+
+
+def _agreement(prior: Volume, image: Volume, scan: Preview, transform: np.ndarray) -> float:
+    """The correlation of the folds, discounted when there are few of them."""
+    grid = image.grid
+    view, seen = scan_view(image), prior_view(prior, scan, grid, transform)
+    inside = _interior(view) & seen.valid
+    if not inside.any():
+        return 0.0
+    if _contrast(view, inside) < min(FLAT, 2 * _contrast(seen, inside)) and _is_flat(prior):
+        # A uniform phantom has only its outline to be known by.
+        first, second = (texture(v.image, grid, 8)[seen.valid] for v in (view, seen))
+    else:
+        voxel_mm = np.linalg.norm(grid.directions @ transform[:3, :3].T @ prior.grid.steps_mm.T, axis=1)
+        first, second = (_folds(v, voxel_mm)[inside] for v in (view, seen))
+    correlation = float(first @ second / (first.norm() * second.norm()).clamp(min=1e-6))
+    n_cells = int(inside.count_nonzero()) / _voxels_per_cell(grid, scan)
+    return correlation * min(1.0, n_cells / ENOUGH_CELLS) ** 0.5
+
+
+def _interior(view: View) -> Tensor:
+    """(z, y, x), bool: what lies deeper than `SCALP_MM` within each slice, dark ventricles included."""
+    enclosed = torch.ones_like(view.valid)
+    for axis in (1, 2):
+        count = view.head.cumsum(axis, dtype=torch.int16)
+        enclosed &= (count > 0) & (count < count.narrow(axis, -1, 1))
+    return blur(enclosed.float(), view.grid, SCALP_MM / 2) > 0.977  # two standard deviations
+
+
+def _folds(view: View, prior_voxel_mm: np.ndarray) -> Tensor:
+    """(z, y, x): the texture along the readout, less what the prior's voxels (3,) are too large to show."""
+    image, grid = view.image, view.grid
+    excess_mm = np.sqrt(np.maximum(prior_voxel_mm**2 - grid.spacing_mm**2, 0))
+    for axis in np.flatnonzero(excess_mm > grid.spacing_mm / 2):
+        image = blur(image, grid, min(0.4 * excess_mm[axis], FOLD_MM), [int(axis)])
+    return texture(image, grid, FOLD_MM, axes=[2])
+
+
+def _contrast(view: View, inside: Tensor) -> float:
+    """The median departure from the local mean, relative to it."""
+    return float((view.image / blur(view.image, view.grid, 4) - 1)[inside].abs().nanmedian())
+
+
+def _is_flat(volume: Volume) -> bool:
+    view = scan_view(volume)
+    return _contrast(view, _interior(view)) < FLAT
+
+
+def _voxels_per_cell(grid: Grid, scan: Preview) -> float:
+    """How many voxels of `grid` make one independent sample: a fold's width, or the window's blur."""
+    blur_mm = scan.volume.grid.spacing_mm * [len(window) / float(window.sum()) for window in scan.window]
+    return float(np.clip(np.maximum(blur_mm, 2 * FOLD_MM) / grid.spacing_mm, 1, grid.shape).prod())
+
+
+def _mirrored(volume: Volume) -> Volume:
+    """Left and right exchanged about the volume's centre."""
+    flip = np.diag([-1.0, 1, 1, 1])
+    flip[0, 3] = 2 * volume.grid.centre_mm[0]
+    return Volume(volume.data, Grid(volume.grid.shape, flip @ volume.grid.affine))

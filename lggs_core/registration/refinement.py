@@ -1,5 +1,7 @@
 """Gauss-Newton descent in six degrees of freedom, on sampled points and from many starts at once."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -15,6 +17,19 @@ OUTLIER = 0.7
 LEVER_MM = 60.0
 """A typical distance from the centre. It puts rotations and shifts in the same unit."""
 
+N_STEPS = 15
+
+
+class Fits(NamedTuple):
+    """Where each start ended."""
+
+    transforms: np.ndarray
+    """(start, 4, 4)."""
+
+    correlation: np.ndarray
+    overlap: np.ndarray
+    """(start,): the share of the points that were compared."""
+
 
 def sample_points(mask: Tensor, n_points: int) -> Tensor:
     """(point, 3): the indices of at most `n_points` voxels of `mask`, the same on every call."""
@@ -24,23 +39,20 @@ def sample_points(mask: Tensor, n_points: int) -> Tensor:
     return index[np.sort(np.random.default_rng(0).choice(len(index), n_points, replace=False))]
 
 
-def descend(
-    prior: Volume, valid: Tensor, scan: Volume, index: Tensor, starts: np.ndarray, n_steps: int
-) -> tuple[np.ndarray, Tensor, Tensor]:
-    """Minimise Σ ρ(prior(T p) − scan(p)) over rigid T, for the scan's voxels p at `index` (point, 3).
+def descend(moving: Volume, valid: Tensor, fixed: Volume, index: Tensor, starts: np.ndarray) -> Fits:
+    """Minimise Σ ρ(fixed(p) − moving(T p)) over rigid T from each of `starts` (start, 4, 4); ρ is Cauchy's.
 
-    Returns, for each of `starts` (start, 4, 4): T, the correlation there, and the share of the points that
-    fall where the prior is `valid`.
+    The sum is over the voxels p of `fixed` at `index` (point, 3) that land where `moving` is `valid`.
     """
-    positions_mm = scan.grid.position_mm(index.numpy())
+    positions_mm = fixed.grid.position_mm(index.numpy())
     centre_mm = positions_mm.mean(0)
     arms = torch.from_numpy(positions_mm - centre_mm).float().T  # (3, point)
-    target = scan.data[*index.T]
-    fields = torch.cat([prior.data[None], valid[None], _gradient(prior)])
+    target = fixed.data[*index.T]
+    fields = torch.cat([moving.data[None], valid[None], _gradient(moving)])
 
     transforms = starts
-    for _ in range(n_steps):
-        sampled = _sample(fields, prior.grid, transforms @ translation(centre_mm), arms)
+    for _ in range(N_STEPS):
+        sampled = _sample(fields, moving.grid, transforms @ translation(centre_mm), arms)
         value, inside = sampled[:, 0], sampled[:, 1]
         gradient = torch.from_numpy(transforms[:, :3, :3]).float().mT @ sampled[:, 2:]
         jacobian = torch.cat([torch.linalg.cross(arms[None] / LEVER_MM, gradient, dim=1), gradient], dim=1)
@@ -51,7 +63,8 @@ def descend(
         if abs(step).max() < 0.005:
             break
     energy = (inside * value.square()).sum(1) * (inside * target.square()).sum(1)
-    return transforms, (inside * value * target).sum(1) / energy.sqrt().clamp(min=1e-6), inside.mean(1)
+    correlation = (inside * value * target).sum(1) / energy.sqrt().clamp(min=1e-6)
+    return Fits(transforms, correlation.numpy(), inside.mean(1).numpy())
 
 
 def _gradient(volume: Volume) -> Tensor:

@@ -24,7 +24,7 @@ def resample(prior: Volume, grid: Grid, transform: np.ndarray) -> tuple[Tensor, 
     """The prior on `grid` (z, y, x), zero where it does not reach, and the bool mask of where it does.
 
     `transform` (4, 4) takes the grid's LPS millimetres to the prior's. Detail finer than the grid is cut off
-    in plane, as k-space cuts it off, and averaged across a slice.
+    in plane, as k-space cuts it off, and averaged across a slice. Voxels that are not finite count as zero.
     """
     valid = reach(prior.grid, grid, transform)
     return interpolate(prior, grid, transform).masked_fill_(~valid, 0), valid
@@ -47,15 +47,15 @@ def interpolate(volume: Volume, grid: Grid, transform: np.ndarray) -> Tensor:
     order = max(permutations(range(3)), key=lambda order: abs(index_map[order, range(3)].prod()))
     passes = _factor(index_map[[*order, 3]])
 
-    def real_part(data: Tensor) -> Tensor:
+    def channel(data: Tensor) -> Tensor:
         data = data.permute(order)
         for axis in (2, 1, 0):
             data = _resample_lines(data, axis, passes[axis], grid.shape[axis])
         return data.contiguous()
 
     if volume.data.is_complex():
-        return torch.complex(real_part(volume.data.real), real_part(volume.data.imag))
-    return real_part(volume.data)
+        return torch.complex(channel(volume.data.real), channel(volume.data.imag))
+    return channel(volume.data)
 
 
 def _index_map(source: Grid, grid: Grid, transform: np.ndarray) -> np.ndarray:
@@ -98,7 +98,7 @@ def _resample_lines(data: Tensor, axis: int, row: np.ndarray, n_out: int) -> Ten
     n_planes = max(1, CHUNK // (n_inner * n_in))
     for start in range(0, n_outer, n_planes):
         planes = slice(start, start + n_planes)
-        spectrum = lines[planes].float().contiguous() @ analysis
+        spectrum = lines[planes].float().contiguous().nan_to_num(0, 0, 0) @ analysis
         spectrum.view(torch.complex64).mul_(outer_shift[planes]).mul_(inner_shift)
         torch.matmul(spectrum, synthesis, out=result[planes])
     return result.movedim(-1, axis)

@@ -11,13 +11,13 @@ RANGE_MM = 100.0
 """How far the search goes along each axis."""
 
 
-def best_shifts(prior: View, scan: View, images: tuple[Tensor, Tensor], n_peaks: int) -> np.ndarray:
+def best_shifts(prior: View, scan: View, prior_image: Tensor, scan_image: Tensor, n_peaks: int) -> np.ndarray:
     """(peak, 3), best first: the shifts in millimetres that take the scan to where the prior matches it.
 
-    `images` are what is compared, on the prior's and on the scan's grid. If nothing within range overlaps,
-    the only shift is zero.
+    The images are what is compared, each on its view's grid. If nothing within range overlaps, the only
+    shift is zero.
     """
-    merit = _merit(prior, scan, *images)
+    merit = _merit(prior, scan, prior_image, scan_image)
     origin_mm = prior.grid.position_mm([0, 0, 0]) - scan.grid.position_mm(np.array(scan.grid.shape) - 1)
     origin = origin_mm @ np.linalg.inv(scan.grid.steps_mm)
     for axis, spacing_mm in enumerate(scan.grid.spacing_mm):
@@ -51,13 +51,14 @@ def _merit(prior: View, scan: View, prior_image: Tensor, scan_image: Tensor) -> 
     covariance = total(p, s) - sum_p * sum_s / n
     variances = (total(pp, in_s) - sum_p**2 / n) * (total(in_p, ss) - sum_s**2 / n)
     overlap = total(head_p, head_s)
-    overlap = overlap / overlap.max().clamp(min=1)
-    return covariance / variances.clamp(min=1e-6).sqrt() * trust(overlap) * (overlap > 0.1)
+    return (
+        covariance / variances.clamp(min=1e-6).sqrt() * trust(overlap) * (overlap > 0.5 + 0.1 * overlap.max())
+    )
 
 
 def trust(overlap: Tensor) -> Tensor:
-    """A discount for `overlap`, as a share of the largest there is: small overlaps correlate by chance."""
-    return (overlap / 0.4).clamp(0, 1).sqrt()
+    """A discount on overlaps far below the largest, because small ones correlate by chance."""
+    return (overlap / (0.4 * overlap.max()).clamp(min=1e-6)).clamp(0, 1).sqrt()
 
 
 def _local_maximum(values: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """What is left of an image without its brightness, its coil shading and the strength of its edges."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
 
@@ -9,16 +11,18 @@ FLOOR = 0.02
 """Contrast, relative to tissue, below which a region counts as flat and is not amplified."""
 
 
-def blur(image: Tensor, grid: Grid, sigma_mm: float) -> Tensor:
-    """A Gaussian within each slice of (z, y, x), so that one slice and a whole head are treated alike."""
-    along_y, along_x = (_gaussian(grid.shape[axis], sigma_mm / grid.spacing_mm[axis]) for axis in (1, 2))
-    return along_y @ (image @ along_x.T)
+def blur(image: Tensor, grid: Grid, sigma_mm: float, axes: Iterable[int] = (1, 2)) -> Tensor:
+    """A Gaussian on (z, y, x); by default within slices, which treats one slice and a whole head alike."""
+    for axis in axes:
+        gaussian = _gaussian(grid.shape[axis], sigma_mm / grid.spacing_mm[axis])
+        image = gaussian @ image if axis == 1 else (image.movedim(axis, 2) @ gaussian.T).movedim(2, axis)
+    return image
 
 
-def texture(image: Tensor, grid: Grid, scale_mm: float) -> Tensor:
-    """(z, y, x): the detail finer than `scale_mm`, divided by its local root mean square."""
-    detail = image - blur(image, grid, scale_mm)
-    return detail / (blur(detail.square(), grid, 2 * scale_mm) + FLOOR**2).sqrt()
+def texture(image: Tensor, grid: Grid, scale_mm: float, axes: Iterable[int] = (1, 2)) -> Tensor:
+    """(z, y, x): the detail finer than `scale_mm` along `axes`, divided by its local root mean square."""
+    detail = image - blur(image, grid, scale_mm, axes)
+    return detail / (blur(detail.square(), grid, max(6, 2 * scale_mm)) + FLOOR**2).sqrt()
 
 
 def _gaussian(n: int, sigma: float) -> Tensor:

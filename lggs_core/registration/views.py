@@ -13,6 +13,9 @@ from lggs_core.registration.resampling import interpolate, reach
 from lggs_core.registration.transforms import apply
 from lggs_core.volume import Preview, Volume
 
+FINE_MM = 2.0
+"""The finest voxels on which visits are compared. Finer ones cost time and add mostly noise."""
+
 
 @dataclass(frozen=True, eq=False)
 class View:
@@ -44,17 +47,19 @@ def magnitude(volume: Volume, resolution_mm: float = 0) -> Volume:
 def coarsened(volume: Volume, resolution_mm: float) -> Volume:
     """The same field of view on voxels of about `resolution_mm`, along the axes that are finer."""
     grid = volume.grid
-    shape = np.clip(np.round(grid.shape * grid.spacing_mm / max(resolution_mm, 1e-6)), 1, grid.shape)
-    stride = grid.shape / shape
+    n_voxels = np.array(grid.shape)
+    shape = np.clip(np.round(n_voxels * grid.spacing_mm / max(resolution_mm, 1e-6)), 1, n_voxels)
+    stride = n_voxels / shape
     stride[shape == 1] = np.maximum(stride, resolution_mm / grid.spacing_mm)[shape == 1]
     if (stride == 1).all():
         return volume
-    middle = (np.array(grid.shape) - 1) / 2 + stride * (shape // 2 - (shape - 1) / 2)
+    middle = (n_voxels - 1) / 2 + stride * (shape // 2 - (shape - 1) / 2)
     coarse = Grid.centred(tuple(shape), grid.steps_mm * stride[:, None], grid.position_mm(middle))
     return Volume(interpolate(volume, coarse, np.eye(4)), coarse)
 
 
 def scan_view(image: Volume) -> View:
+    """A `magnitude` as it is."""
     return View(image.data, torch.ones(image.grid.shape, dtype=torch.bool), image.grid)
 
 

@@ -4,6 +4,7 @@ from itertools import product
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from lggs_core.registration.alignment import Alignment
 from lggs_core.registration.refinement import sample_points
@@ -36,7 +37,7 @@ def register_voxel_grids(prior: Volume, scan: Preview) -> Alignment:
 
     coarse = scan_view(coarsened(image, SEARCH_MM))
     seen = prior_view(prior, scan, enclosing(prior.grid, coarse.grid, start), start)
-    (shift_mm,) = best_shifts(seen, coarse, (seen.image, coarse.image), n_peaks=1)
+    (shift_mm,) = best_shifts(seen, coarse, seen.image, coarse.image, n_peaks=1)
     transform = start @ translation(np.round(shift_mm @ np.linalg.inv(grid.steps_mm)) @ grid.steps_mm)
 
     margin = np.ceil(MARGIN_MM / grid.spacing_mm).astype(int)
@@ -45,12 +46,12 @@ def register_voxel_grids(prior: Volume, scan: Preview) -> Alignment:
     return Alignment.of(transform @ translation(shift @ grid.steps_mm), prior.grid, view)
 
 
-def _climb(prior: View, scan: View, margin: torch.Tensor) -> np.ndarray:
+def _climb(prior: View, scan: View, margin: Tensor) -> np.ndarray:
     """(3,): the nearest shift in voxels that no neighbour beats. The prior is padded by `margin`."""
     index = sample_points(scan.valid, 50_000)
     target = scan.image[*index.T].double()
 
-    def correlation(shift: torch.Tensor) -> float:
+    def correlation(shift: Tensor) -> float:
         at = (index + margin + shift).T
         inside = prior.valid[*at]
         if inside.sum() < 2:
