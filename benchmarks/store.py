@@ -65,11 +65,10 @@ def main() -> None:
 
         store = PriorStore(Path(folder))
         head = Exam(rng.random(HEAD.shape, np.float32) * np.complex64(1j), replace(scan, grid=HEAD))
+        megabytes = head.image.nbytes / 1e6
         adding = milliseconds(lambda: store.add("head", head))
         loading = milliseconds(lambda: store.load(store.exams("head")[0]))
-        print(
-            f"one exam of {head.image.nbytes / 1e6:.0f} MB: stored in {adding:.0f} ms, loaded in {loading:.0f} ms"
-        )
+        print(f"one exam of {megabytes:.0f} MB: stored in {adding:.0f} ms, loaded in {loading:.0f} ms")
 
 
 if __name__ == "__main__":

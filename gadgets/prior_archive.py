@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+import numpy as np
+
 from gadgets.context import Context
 from gadgets.exam_info import describe_image
 from gadgets.items import Counters, Reconstruction
@@ -13,6 +15,9 @@ from lggs_core.regrid import join_slabs
 from lggs_core.volume import Volume
 from prior_store.store import Exam, filed_twice
 from prior_store.subjects import usable_subject
+
+_ALIKE = 0.95
+"""A correlation above that of a head with its mirror image."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -60,10 +65,21 @@ def _exam(volume: Volume, parts: list[Reconstruction], context: Context) -> Exam
 
 def _store(subject: str, exam: Exam, context: Context) -> None:
     try:
+        known = {info.id for info in context.store.exams(subject, warn=lambda problem: None)}
         info = context.store.add(subject, exam)
+        if info.id in known and not _look_alike(context.store.load(info), exam):
+            context.report.warn(
+                "the store keeps an earlier, very different reconstruction of this scan; to replace it, "
+                f"run `lggs prior remove {info.id}` and replay the scan"
+            )
     except LggsError as error:
         context.report.warn(f"not stored as a prior: {error}")
         return
     context.report.stored.append(info.id)
     if context.store.is_under_another_subject(info):
         context.report.warn(filed_twice(info.id))
+
+
+def _look_alike(a: Exam, b: Exam) -> bool:
+    """Exams are immutable, so one that a wrong setting mirrored would outlive the setting's repair."""
+    return a.grid.matches(b.grid) and np.corrcoef(abs(a.image).ravel(), abs(b.image).ravel())[0, 1] > _ALIKE

@@ -49,6 +49,7 @@ def import_images(
                 note(f"{each.label} is already stored as exam {info.id}{redate}")
             if store.is_under_another_subject(info):
                 note(filed_twice(info.id))
+            known.add(info.id)
             stored.append(info)
     return stored
 

@@ -83,7 +83,7 @@ def _sidecar_contrast(path: Path) -> Contrast:
             for name in ("RepetitionTime", "EchoTime", "InversionTime")
         )
         return Contrast(
-            family=family_of(str(fields.get("ScanningSequence"))),
+            family=family_of(str(fields.get("ScanningSequence") or fields.get("PulseSequenceName"))),
             tr_ms=tr_ms,
             te_ms=te_ms,
             ti_ms=ti_ms,

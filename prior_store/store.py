@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 
 class PriorStore:
-    """Only `add` creates anything. Every failure is an `LggsError` that names no subject."""
+    """Only `add` creates anything. Every failure is an `LggsError` that names no subject and no path."""
 
     def __init__(self, path: Path | None = None) -> None:
         default = os.environ.get("LGGS_STORE") or user_data_path("lggs") / "store"
@@ -120,7 +120,7 @@ class PriorStore:
             with suppress(FileNotFoundError):
                 return Key.decode(path.read_bytes())
         if orphaned:
-            raise LggsError(f"the prior store {self.path} has exams but no key: restore 'key' from a backup")
+            raise LggsError("the prior store has exams but no key: restore 'key' from a backup")
         return None
 
     def _create_key(self) -> Key:
@@ -162,7 +162,7 @@ class PriorStore:
         try:
             yield
         except OSError as error:
-            raise LggsError(f"the prior store {self.path} cannot be {action}: {error.strerror}") from error
+            raise LggsError(f"the prior store cannot be {action}: {error.strerror}") from error
 
 
 def filed_twice(exam_id: str) -> str:

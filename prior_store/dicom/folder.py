@@ -30,7 +30,7 @@ _ALIKE_WITHIN_A_VOLUME = (
 def read_dicom(path: Path, note: Callable[[str], None]) -> list[Found]:
     """Read one file, or a folder with its subfolders. `note` is told what was left out, and why."""
     paths = sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
-    found = []
+    found, skipped = [], []
     with warnings.catch_warnings(action="ignore"), disable_value_validation():  # these quote patient data
         files = list(map(read_slices, paths))
         if not any(files):
@@ -42,9 +42,11 @@ def read_dicom(path: Path, note: Callable[[str], None]) -> list[Found]:
             try:
                 found.append(Found(label, read_volume(stack), patient_of(stack[0])))
             except LggsError as error:
-                note(f"skipped {label}: {error}")
+                skipped.append(f"skipped {label}: {error}")
             except (ValueError, TypeError):
-                note(f"skipped {label}: its attributes are malformed")
+                skipped.append(f"skipped {label}: its attributes are malformed")
+    for message in dict.fromkeys(skipped):
+        note(message)
     return _prefer_uncorrected(found, note)
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -69,6 +71,13 @@ def test_slabs_are_joined_where_they_tile(store, offset_mm, depths):
 def test_a_replay_is_one_exam(store):
     first, second = (archive(make_context(store), make_reconstruction()) for _ in range(2))
     assert first.stored == second.stored == [info.id for info in store.exams("P1")]
+    assert second.warnings == []
+
+
+def test_a_replay_that_mirrors_the_stored_exam_warns(store):
+    item = make_reconstruction()
+    archive(make_context(store), replace(item, volume=replace(item.volume, data=item.volume.data.flip(2))))
+    assert "very different" in archive(make_context(store), item).warnings[0]
 
 
 def test_a_replay_under_another_subject_warns(store):
@@ -81,7 +90,7 @@ def test_a_replay_under_another_subject_warns(store):
 
 def test_a_retrospective_scan_is_never_stored(store):
     report = archive(make_context(store), make_reconstruction(provenance=make_provenance(retrospective=True)))
-    assert not (store.path.exists() or report.stored or report.warnings)
+    assert (store.path.exists(), report.stored, report.warnings) == (False, [], [])
 
 
 @pytest.mark.parametrize("subject", [None, "Anonymous"])
