@@ -46,18 +46,19 @@ def read_nifti(path: Path) -> Exam:
 
 
 def write_nifti(exam: Exam, path: Path) -> None:
-    """The magnitude, with its true affine."""
-    nifti = nib.Nifti1Image(np.abs(exam.image).T, exam.grid.nifti_affine)
-    nifti.set_sform(exam.grid.nifti_affine, "scanner")
-    nifti.set_qform(exam.grid.nifti_affine, "scanner")
+    nib.save(as_nifti(exam.image, exam.info), path)
+
+
+def as_nifti(pixels: np.ndarray, info: ExamInfo, series: str = "image") -> nib.Nifti1Image:
+    """(..., z, y, x) pixels on `info.grid`, as magnitudes if complex, with the note that an import reads."""
+    affine = info.grid.nifti_affine
+    nifti = nib.Nifti1Image((np.abs(pixels) if np.iscomplexobj(pixels) else pixels).T, affine)
+    nifti.set_sform(affine, "scanner")
+    nifti.set_qform(affine, "scanner")
     nifti.header.set_xyzt_units("mm")
-    nifti.header.extensions.append(origin_extension(exam.info))
-    nib.save(nifti, path)
-
-
-def origin_extension(info: ExamInfo, series: str = "image") -> nib.nifti1.Nifti1Extension:
-    """Append this to a header's extensions, and an import will know which scan the file shows."""
-    return nib.nifti1.Nifti1Extension("comment", Origin.of(info, series).text().encode())
+    note = Origin.of(info, series).text().encode()
+    nifti.header.extensions.append(nib.nifti1.Nifti1Extension("comment", note))
+    return nifti
 
 
 def _affine_mm(header: nib.Nifti1Header) -> np.ndarray:
