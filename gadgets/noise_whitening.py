@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from gadgets.assembly import flags, limits
+from gadgets.assembly.memory import off_heap
 from gadgets.context import Context
 from gadgets.items import Readouts
 from gadgets.noise_scan import NoiseCollector, imaging_dwell_us
@@ -44,7 +45,7 @@ class NoiseWhitening:
                 n_bytes += item.data.nbytes + item.heads.nbytes
                 limits.check_memory(n_bytes, self.memory_limit_gb, "NoiseWhitening")
                 noise.add(item)
-                held.append(item)
+                held.append(replace(item, data=off_heap(*item.data.shape).copy_(item.data)))
             else:
                 yield item
 
@@ -76,4 +77,6 @@ def _matrix(blocks: Iterable[Readouts], noise: NoiseCollector, context: Context)
 def _whitened(block: Readouts, matrix: Tensor | None) -> Readouts:
     if matrix is None or block.data.shape[1] != len(matrix):  # such as body-coil lines, which assembly drops
         return block
-    return replace(block, data=matrix @ block.data, whitened=True)
+    for lines in block.data.split(8):  # in place, since the block is this gadget's own copy
+        lines.copy_(matrix @ lines)
+    return replace(block, whitened=True)

@@ -3,6 +3,7 @@
 flags       which readouts are noise, imaging or reference lines
 limits      how large a scan may be
 readout     one block's samples placed along the readout, without oversampling
+memory      blocks whose memory is really released
 lines       the lines that have arrived
 refusals    scans that are not Cartesian images
 axes        where a line's indices put it in k-space

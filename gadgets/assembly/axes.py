@@ -65,13 +65,11 @@ def find_axis(
             )
         middle = (first + last + 1) // 2
         centre = middle if stated is None or limit is None else stated
-        centre = _checked_centre(name, centre, hint, peak, (first, last), 2 * (last - first), warn)
+        centre = _checked_centre(name, centre, hint, peak, received, 2 * (last - first), warn)
         size = size_holding(first - centre, last - centre)
         return Axis(size=size, centre=centre, n_planned=last - first + 1, outgrew_header=True)
 
-    centre = _checked_centre(
-        name, size // 2 if stated is None else stated, hint, peak, (first, last), size, warn
-    )
+    centre = _checked_centre(name, size // 2 if stated is None else stated, hint, peak, received, size, warn)
     needed = size_holding(first - centre, last - centre)
     if needed > size * (1 + 2 * OVERHANG):
         raise LggsError(
@@ -87,7 +85,9 @@ def find_axis(
         first, last = limit.minimum, limit.maximum
     if limit or len(received) == last - first + 1:
         # Reduced resolution is a smaller matrix, not missing data.
-        size = min(size, size_holding(first - centre, last - centre))
+        needed = size_holding(first - centre, last - centre)
+        is_lopsided = centre - first < last - centre  # then an even size costs nothing
+        size = min(size, needed + is_lopsided)
     n_planned = min(last - centre + 1, (size + 1) // 2) + min(centre - first, size // 2)
     return Axis(size=size, centre=centre, n_planned=n_planned)
 
@@ -100,7 +100,7 @@ def _peak(steps: np.ndarray, energy: np.ndarray) -> int | None:
 
 
 def _checked_centre(
-    name: str, centre: int, hint: int | None, peak: int | None, span: tuple[int, int], size: int, warn: Warn
+    name: str, centre: int, hint: int | None, peak: int | None, received: np.ndarray, size: int, warn: Warn
 ) -> int:
     """The header's `centre`, unless the data contradict it. Field gradients move the peak by a few steps."""
     if peak is None:
@@ -108,9 +108,9 @@ def _checked_centre(
     if hint is not None and abs(hint - centre) > 1 and abs(hint - peak) < abs(centre - peak):
         warn(f"the header puts the center of {name} at {centre}, but the lines say {hint} and are followed")
         centre = hint
-    if abs(peak - centre) <= max(4, size // 16):
+    if abs(peak - centre) <= max(4, size // 16, np.median(np.diff(received))):
         return centre
-    first, last = span
+    first, last = int(received[0]), int(received[-1])
     mismatch = f"the header puts the center of {name} at {centre}, but the signal peaks at {peak}"
     for other in (size // 2, (first + last + 1) // 2, peak):
         if abs(peak - other) <= 2 and size_holding(first - other, last - other) <= size + 2:

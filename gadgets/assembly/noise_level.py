@@ -44,10 +44,12 @@ def _estimate(lines: Lines, placement: Placement, is_3d: bool) -> float:
     average = lines.counter("average", placement.numbers)
     outermost = placement.numbers[np.lexsort((average, placement.y, placement.z, -radius))]
     outermost = outermost[lines.energy[outermost] > 0]
+    rounding = 1e-7 * math.sqrt(lines.energy.max() / (lines.n_coils * n_x))  # all that a simulation may have
     if not len(outermost):
-        return float(np.finfo(np.float32).tiny)
+        return rounding
     outermost = outermost[: np.clip(len(outermost) // 4, 1, N_OUTER_LINES)]
     echo = lines.echo(outermost, n_x)
     measured = lines.take(outermost, n_x)[..., echo]
     n_corner = max(1, measured.shape[-1] // 4)  # at the far end of an asymmetric echo
-    return estimate_noise_std(measured[..., -n_corner:] if echo[-1] else measured[..., :n_corner])
+    corner = measured[..., -n_corner:] if echo[-1] else measured[..., :n_corner]
+    return max(rounding, estimate_noise_std(corner))

@@ -27,10 +27,9 @@ class PlannedVolume:
 def plan_volumes(lines: Lines, header: Header, warn: Warn) -> list[PlannedVolume]:
     """In the order of their counters."""
     is_imaging = flags.is_imaging(lines.heads)
-    numbers, separate = np.flatnonzero(is_imaging), np.flatnonzero(~is_imaging)
-    _check_signal(lines, numbers, warn)
-    if len(separate) and not references.are_separate(lines, numbers, separate, header, warn):
-        numbers, separate = np.arange(len(is_imaging)), separate[:0]
+    _check_signal(lines, np.flatnonzero(is_imaging), warn)
+    is_separate = references.find_separate(lines, header, warn)
+    numbers, separate = np.flatnonzero(~is_separate), np.flatnonzero(is_separate)
     layout = find_layout(lines, numbers, header, warn)
     references.check_field_of_view(lines, separate, layout, header)
 
@@ -125,6 +124,11 @@ def _check_completeness(
         n_lines.append(len(np.unique(places)))
         if len(np.unique(places << 16 | average)) <= len(numbers) / 2:
             warn("lines repeat under the same counters and are averaged; they may be unlabelled images")
+    for stack in stacks:
+        forms = lines.forms_of(np.concatenate([each.numbers for each in stack]))
+        echoes = np.array([form.echo(layout.n_columns) for form in forms])
+        if echoes.all(0).sum() < 0.9 * echoes.any(0).sum():
+            warn("the lines of one image differ in length or center_sample; only what all measured is used")
     if min(n_lines) < max(n_lines) / 2:
         warn("some slices or volumes have under half the lines of others; the scan may have been cut short")
     limit, n_slices = layout.encoding.limits.get("slice"), len({each.counter for each in slices})

@@ -7,9 +7,13 @@ import numpy as np
 from torch import Tensor
 
 from gadgets.assembly import flags, limits
+from gadgets.assembly.memory import off_heap
 from gadgets.header import Encoding
 from lggs_core.errors import LggsError
 from lggs_core.fourier import centre, fft, ifft
+
+CACHED_SAMPLES = 2**17
+"""Transformed at once. Larger temporaries leave the cache, and fragment the heap."""
 
 OVERHANG = 1 / 8
 """The share of a matrix by which data may pass its edge, through rounding, and be cut off."""
@@ -62,14 +66,19 @@ class ReadoutForm:
     def place(self, data: Tensor) -> Tensor:
         """(line, coil, sample) as stored to (line, coil, column), keeping the noise variance."""
         samples, columns = self._samples_and_columns()
-        if np.array_equal(columns, np.arange(self.n_encoded)):
-            line = data[..., samples[0] : samples[-1] + 1]
-        else:
-            line = data.new_zeros(*data.shape[:2], self.n_encoded)
-            line[..., columns] = data[..., samples]
-        if self.n_columns == self.n_encoded:
-            return line.clone()
-        return fft(ifft(line, (-1,))[..., centre(self.n_encoded, self.n_columns)], (-1,))
+        is_in_place = np.array_equal(columns, np.arange(self.n_encoded))
+        placed = off_heap(*data.shape[:2], self.n_columns)
+        n_lines = max(1, CACHED_SAMPLES // (data.shape[1] * self.n_encoded))
+        for stored, result in zip(data.split(n_lines), placed.split(n_lines), strict=True):
+            if is_in_place:
+                line = stored[..., samples[0] : samples[-1] + 1]
+            else:
+                line = stored.new_zeros(*stored.shape[:2], self.n_encoded)
+                line[..., columns] = stored[..., samples]
+            if self.n_columns < self.n_encoded:
+                line = fft(ifft(line, (-1,))[..., centre(self.n_encoded, self.n_columns)], (-1,))
+            result.copy_(line)
+        return placed
 
     def echo(self, n_columns: int) -> np.ndarray:
         """(n_columns,), bool: the measured part of a placed line that is padded or cropped to that length."""

@@ -29,31 +29,32 @@ class Source:
     placement: Placement
 
 
-def are_separate(
-    lines: Lines, imaging: np.ndarray, reference: np.ndarray, header: Header, warn: Warn
-) -> bool:
-    """Whether the calibration-only lines are a scan of their own.
+def find_separate(lines: Lines, header: Header, warn: Warn) -> np.ndarray:
+    """(line,), bool: the reference lines that are a scan of their own.
 
-    They join the imaging data only if they look like imaging lines and fill gaps between them: lines of
-    another contrast would corrupt the image, while leaving true ones out costs only a little signal.
+    Flagged lines join the imaging data only if they look like imaging lines and fill gaps between them.
+    Lines of another contrast would corrupt the image, while leaving true ones out costs a little signal.
     """
     heads = lines.heads
-    if not all(
-        np.isin(heads[name][reference], heads[name][imaging]).all()
-        for name in ("encoding_space_ref", "number_of_samples", "center_sample", "sample_time_us")
-    ):
-        return True
-    mode = header.encodings[heads["encoding_space_ref"][imaging[0]]].calibration_mode
-    if mode in ("separate", "external") and not flags.has(heads, flags.CALIBRATION_AND_IMAGING).any():
-        return True
-    names = [STEP_1, STEP_2, "slice", *IMAGE_COUNTERS]
-    places = np.unique(np.stack([heads["idx"][name] for name in names], 1), axis=0, return_inverse=True)[1]
-    steps, imaging_steps = lines.counter(STEP_1, reference), lines.counter(STEP_1, imaging)
-    is_apart = steps.max() < imaging_steps.min() or steps.min() > imaging_steps.max()
-    are_repeats = np.isin(places[reference], places[imaging]).any()
-    if (is_apart or are_repeats) and mode == "embedded":
-        warn("the header's calibrationMode is embedded, but the reference lines are a block of their own")
-    return bool(is_apart or are_repeats)
+    is_only = ~flags.is_imaging(heads)
+    is_both = flags.has(heads, flags.CALIBRATION_AND_IMAGING)
+    is_plain = ~is_only & ~is_both
+    mode = header.encodings[heads["encoding_space_ref"][~is_only].min()].calibration_mode
+    says_separate = mode in ("separate", "external")
+    if is_both.any() and is_plain.any():
+        both, plain = heads[is_both], heads[is_plain]
+        if _differ_in_form(both, plain) or (says_separate and _repeat(both, plain)):
+            warn("lines flagged as calibration and imaging are a reference scan, and are used only as that")
+            return ~is_plain
+    only, imaging = heads[is_only], heads[~is_only]
+    if not len(only) or _differ_in_form(only, imaging) or (says_separate and not is_both.any()):
+        return is_only
+    steps, imaging_steps = only["idx"][STEP_1], imaging["idx"][STEP_1]
+    if steps.max() < imaging_steps.min() or steps.min() > imaging_steps.max() or _repeat(only, imaging):
+        if mode == "embedded":
+            warn("the header's calibrationMode is embedded, but the reference lines are a block of their own")
+        return is_only
+    return np.zeros_like(is_only)
 
 
 def check_field_of_view(lines: Lines, reference: np.ndarray, layout: Layout, header: Header) -> None:
@@ -112,6 +113,19 @@ def choose_references(own: list[Source], separate: dict[Counters, Source], is_3d
                 candidates.append(pools[origin])
         chosen.append(max(candidates, key=widths.__getitem__))
     return chosen
+
+
+def _differ_in_form(heads: np.ndarray, others: np.ndarray) -> bool:
+    names = ("encoding_space_ref", "number_of_samples", "center_sample", "sample_time_us")
+    return not all(np.isin(heads[name], others[name]).all() for name in names)
+
+
+def _repeat(heads: np.ndarray, others: np.ndarray) -> bool:
+    """Whether any of `heads` has the place of one of `others`."""
+    counters = np.concatenate([heads["idx"], others["idx"]])
+    table = np.stack([counters[name] for name in (STEP_1, STEP_2, "slice", *IMAGE_COUNTERS)], 1)
+    places = np.unique(table, axis=0, return_inverse=True)[1]
+    return bool(np.isin(places[: len(heads)], places[len(heads) :]).any())
 
 
 def _width(counts: np.ndarray, is_3d: bool) -> int:

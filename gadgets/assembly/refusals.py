@@ -76,7 +76,7 @@ def refuse_radial(energy: np.ndarray, weakest: Tensor) -> None:
         return
     power = np.sort(np.square(weakest.abs().double().numpy()).sum(1), axis=1)
     peak = power[:, -(power.shape[1] // 16) :]
-    if np.median(peak.sum(1) / power.sum(1)) > 0.5:
+    if np.median(peak.sum(1) - power.sum(1) / 2) > 0:
         raise LggsError(
             "the scan is not Cartesian, whatever its header says: every line has a peak of like energy, "
             "as radial spokes do"
