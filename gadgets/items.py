@@ -8,6 +8,7 @@ from torch import Tensor
 from gadgets.report import PriorUse, Provenance
 from lggs_core.geometry import Grid
 from lggs_core.kspace import KSpace
+from lggs_core.problem import Problem
 from lggs_core.volume import Preview, Volume
 from prior_store.choice import Candidate
 
@@ -121,7 +122,7 @@ class WithPriors:
 class Guided:
     encoded: Encoded
     guide: Tensor
-    """(z, y, x): the registered prior on the measurement's grid, divided by its own intensity scale."""
+    """(z, y, x): the registered prior on the measurement's grid, normalised like the scan."""
 
     valid: Tensor
     """(z, y, x), bool: where the prior reaches."""
@@ -130,10 +131,28 @@ class Guided:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Centred:
+    """Ready for the network: normalised, and without its mean."""
+
+    source: Encoded | Guided
+    problem: Problem
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Reconstruction:
     volume: Volume
     """Complex, on `frame.recon_grid`, in the scale of the data."""
 
+    frame: Frame
+    provenance: Provenance
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ExtraSeries:
+    """A volume that is shown beside a reconstruction, and never stored."""
+
+    name: str
+    volume: Volume
     frame: Frame
     provenance: Provenance
 

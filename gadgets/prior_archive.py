@@ -1,6 +1,5 @@
 """Keeping a scan's images as priors for the subject's next visit."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -11,8 +10,6 @@ from gadgets.context import Context
 from gadgets.exam_info import describe_image
 from gadgets.items import Counters, Reconstruction
 from lggs_core.errors import LggsError
-from lggs_core.regrid import join_slabs
-from lggs_core.volume import Volume
 from prior_store.store import Exam, filed_twice
 from prior_store.subjects import usable_subject
 
@@ -39,28 +36,9 @@ class PriorArchive:
                     firsts[volume] = min(firsts.get(volume, item), item, key=lambda each: each.frame.counters)
             yield item
         if subject is not None:
-            for exam in _exams(firsts, context):
-                _store(subject, exam, context)
-
-
-def _exams(firsts: dict[Counters, Reconstruction], context: Context) -> Iterator[Exam]:
-    """One per stack, but the slabs of a 3D scan together where they tile."""
-    groups: dict[Counters, list[Reconstruction]] = defaultdict(list)
-    for counters in sorted(firsts):
-        groups[replace(counters, stack=0)].append(firsts[counters])
-    for stacks in groups.values():
-        are_slabs = len(stacks) > 1 and all(stack.frame.is_3d for stack in stacks)
-        if are_slabs and (joined := join_slabs([slab.volume for slab in stacks])):
-            yield _exam(joined, stacks, context)
-        else:
-            yield from (_exam(stack.volume, [stack], context) for stack in stacks)
-
-
-def _exam(volume: Volume, parts: list[Reconstruction], context: Context) -> Exam:
-    """A joined exam is only as trustworthy as its most guided part."""
-    infos = [describe_image(part.frame, part.provenance, context) for part in parts]
-    weakest = max(infos, key=lambda info: (info.generation, info.acceleration))
-    return Exam(volume.data.numpy(force=True), replace(weakest, volume=infos[0].volume, grid=volume.grid))
+            for first in firsts.values():
+                info = describe_image(first.frame, first.provenance, context)
+                _store(subject, Exam(first.volume.data.numpy(force=True), info), context)
 
 
 def _store(subject: str, exam: Exam, context: Context) -> None:

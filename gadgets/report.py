@@ -71,6 +71,8 @@ class Report:
             self.warnings.append(message)
 
     def summary(self) -> str:
+        if not self.volumes:
+            return "a noise measurement, stored for the scans that name it"
         made = " | ".join(dict.fromkeys(volume.summary() for volume in self.volumes))
         return f"{made}; {'stored as a prior' if self.stored else 'not stored'}"
 

@@ -11,5 +11,5 @@ def coil_basis(samples: Tensor, n_coils: int) -> Tensor:
     noise stays white and intensities agree between planes.
     """
     samples = samples / samples.abs().amax().clamp_min(1e-30)
-    _, vectors = torch.linalg.eigh((samples @ samples.mH).cdouble())
+    _, vectors = torch.linalg.eigh((samples @ samples.mH).to(torch.cdouble))
     return vectors[..., -n_coils:].flip(-1).mH.to(samples.dtype).resolve_conj()

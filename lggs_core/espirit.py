@@ -11,8 +11,10 @@ from lggs_core.fourier import hann, ifft, resize
 
 CALIBRATION_SIZE = 32
 COARSE_SIZE = 64
-KERNEL_SIZE = 6
+KERNEL_SIZE = 5
 N_POWER_STEPS = 8
+FOLDED = 0.04
+"""`folded_share` is under 0.03 for heads inside the field of view, and over 0.07 for folded ones."""
 
 
 def espirit(acs: Tensor, noise_std: float, threshold: float = 0.02, n_sets: int = 1) -> Tensor:
@@ -34,6 +36,16 @@ def espirit(acs: Tensor, noise_std: float, threshold: float = 0.02, n_sets: int 
     if n_sets == 1:
         return first[:, None]
     return torch.stack([first, _second_set(gram, first)], 1)
+
+
+def folded_share(acs: Tensor, maps: Tensor, noise_std: float) -> Tensor:
+    """(plane,): the share of the calibration signal's amplitude that only the second set of `maps` holds."""
+    shape = (COARSE_SIZE, max(COARSE_SIZE, acs.shape[-1]))
+    unit = acs.abs().amax().clamp_min(1e-30)
+    maps = upsample_maps(maps, shape)
+    held = (maps.conj() * ifft(resize(acs / unit, shape))[:, None]).sum(2).abs().square().sum((2, 3))
+    noise = (noise_std / unit) ** 2 * acs[0, 0].numel() * _norm(maps[:, 1]).square().mean((1, 2, 3))
+    return ((held[:, 1] - 1.5 * noise).clamp_min(0) / held.sum(1).clamp_min(1e-30)).sqrt()
 
 
 def low_resolution(acs: Tensor, shape: tuple[int, ...]) -> Tensor:

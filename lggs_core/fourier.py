@@ -27,8 +27,14 @@ def resize(array: Tensor, shape: tuple[int, ...]) -> Tensor:
         return array
     common = tuple(map(min, old, shape))
     resized = array.new_zeros(*array.shape[: -len(shape)], *shape)
-    resized[..., *map(centre, shape, common)] = array[..., *map(centre, old, common)]
+    _middle(resized, common).copy_(_middle(array, common))
     return resized
+
+
+def _middle(array: Tensor, shape: tuple[int, ...]) -> Tensor:
+    for dim, size in enumerate(shape, -len(shape)):
+        array = array.narrow(dim, centre(array.shape[dim], size).start, size)
+    return array
 
 
 def hann(n: int, size: int) -> Tensor:

@@ -7,7 +7,10 @@ readout first; its planes are then the readout positions, with rows kz and colum
 from dataclasses import dataclass
 from typing import Self
 
+import torch
 from torch import Tensor
+
+from lggs_core.fourier import resize
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +36,20 @@ class KSpace:
         data = samples.new_zeros(*samples.shape[:2], *self.mask.shape[1:])
         data[..., self.mask.any(0)] = samples
         return data
+
+    def central(self, shape: tuple[int, ...]) -> Tensor:
+        """The middle `shape` of `dense()`, without forming the rest."""
+        anywhere = self.mask.any(0)
+        number = resize(anywhere.flatten().cumsum(0).view_as(anywhere) * anywhere, shape)  # from one
+        return self.samples[..., number - 1] * (number > 0)
+
+    def select(self, mask: Tensor) -> Self:
+        """Only the samples that also lie in `mask` (row, column)."""
+        return type(self)(self.samples[..., mask[self.mask.any(0)]], self.mask & mask)
+
+    def mix_coils(self, matrices: Tensor) -> Self:
+        """Apply a (plane, new coil, coil) matrix to each plane."""
+        return type(self)(torch.matmul(matrices, self.samples), self.mask)
 
     @property
     def n_coils(self) -> int:

@@ -6,7 +6,7 @@ from torch import Tensor
 from lggs_core.fourier import centre
 
 
-def regular_mask(shape: tuple[int, int], acceleration: int, is_3d: bool) -> Tensor:
+def regular_mask(shape: tuple[int, ...], acceleration: int, is_3d: bool) -> Tensor:
     """(row, column): every `acceleration`-th line of a 2D scan, or a CAIPI lattice over a 3D scan."""
     row, column = (torch.arange(n) - n // 2 for n in shape)
     if not is_3d:
@@ -15,7 +15,7 @@ def regular_mask(shape: tuple[int, int], acceleration: int, is_3d: bool) -> Tens
     return (column + shear * row[:, None]) % acceleration == 0
 
 
-def acs_mask(shape: tuple[int, int], n_lines: int, is_3d: bool) -> Tensor:
+def acs_mask(shape: tuple[int, ...], n_lines: int, is_3d: bool) -> Tensor:
     """(row, column): the central `n_lines` along each phase direction."""
     rows, columns = (centre(n, min(n, n_lines)) for n in shape)
     mask = torch.zeros(shape, dtype=torch.bool)

@@ -29,7 +29,7 @@ class SenseOperator:
         return self._combine(ifft(self.mask[:, None] * kspace))
 
     def normal(self, image: Tensor) -> Tensor:
-        """EᴴE. Masking k-space is a circular convolution, so it needs no shifts, nor a whole readout's FFT."""
+        """EᴴE. A mask is a circular convolution, so it needs no shifts and skips a whole readout."""
         dim = (-2,) if self.mask.shape[-1] == 1 else PLANE
         kspace = torch.fft.fftn(self._spread(image), dim=dim) * self._shifted_mask
         return self._combine(torch.fft.ifftn(kspace, dim=dim))

@@ -11,12 +11,12 @@ from prior_store.subjects import usable_subject
 
 
 def export_nifti(exam: Exam, path: Path) -> None:
-    from prior_store.nifti import write_nifti
+    from prior_store.nifti import as_nifti
 
     if not path.name.endswith((".nii", ".nii.gz")):
         raise LggsError("the output must end in .nii or .nii.gz; for a DICOM folder, add --format dicom")
     with staged(path) as temporary:
-        write_nifti(exam, temporary)
+        as_nifti(exam.image, exam.info).to_filename(temporary)
 
 
 def export_dicom(exam: Exam, folder: Path, subject: str | None = None) -> None:

@@ -9,7 +9,7 @@ from lggs_core.errors import LggsError
 from prior_store.dicom.folder import read_dicom
 from prior_store.exam import Exam, ExamInfo
 from prior_store.imported import Found, Patient
-from prior_store.nifti import read_nifti
+from prior_store.nifti import read_exam
 from prior_store.store import PriorStore, filed_twice
 from prior_store.subjects import checked_subject, usable_subject, without_identifiers
 
@@ -25,7 +25,7 @@ def import_images(
     if not path.exists():
         raise LggsError("the file or folder to import does not exist")
     if path.is_file() and path.name.lower().endswith((".nii", ".nii.gz")):
-        found = [Found("the image", read_nifti(path))]
+        found = [Found("the image", read_exam(path))]
     else:
         found = read_dicom(path, note)
     if not found:

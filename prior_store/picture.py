@@ -9,7 +9,7 @@ from lggs_core.errors import LggsError
 from lggs_core.geometry import Grid
 from prior_store.exam import Exam
 from prior_store.exporting import staged
-from prior_store.upright import upright
+from prior_store.upright import side, upright
 
 
 def save_picture(exam: Exam, path: Path) -> None:
@@ -23,8 +23,8 @@ def save_picture(exam: Exam, path: Path) -> None:
     for axes, (plane, grid) in zip(figure.subplots(1, len(views), squeeze=False)[0], views, strict=True):
         axes.imshow(plane, cmap="gray", vmin=0, vmax=1, aspect=grid.spacing_mm[1] / grid.spacing_mm[2])
         axes.set(xticks=[], yticks=[])
-        axes.set_ylabel(_side(-grid.directions[2]), color="white", rotation=0, labelpad=8)
-        axes.set_xlabel(_side(grid.directions[1]), color="white")
+        axes.set_ylabel(side(-grid.directions[2]), color="white", rotation=0, labelpad=8)
+        axes.set_xlabel(side(grid.directions[1]), color="white")
     with staged(path) as temporary:
         figure.savefig(temporary, dpi=100)
 
@@ -63,8 +63,3 @@ def _thumbnail(plane: np.ndarray, grid: Grid, size: int) -> np.ndarray:
         for n, mm in zip(shape, spacing_mm, strict=True)
     )
     return np.pad(plane, 1)[np.ix_(rows, columns)]
-
-
-def _side(direction: np.ndarray) -> str:
-    axis = np.abs(direction).argmax()
-    return ("LPS" if direction[axis] > 0 else "RAI")[axis]

@@ -24,3 +24,9 @@ def upright(image: np.ndarray, grid: Grid) -> tuple[np.ndarray, Grid]:
 
 def slice_normal(grid: Grid) -> np.ndarray:
     return np.cross(grid.directions[2], grid.directions[1])
+
+
+def side(direction: np.ndarray) -> str:
+    """The letter of the patient's side that an LPS direction points to."""
+    axis = np.abs(direction).argmax()
+    return ("LPS" if direction[axis] > 0 else "RAI")[axis]

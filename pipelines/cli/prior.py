@@ -1,6 +1,5 @@
 """`lggs prior`: looking after the store of earlier exams."""
 
-import datetime as dt
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -8,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from lggs_core.errors import LggsError
+from pipelines.cli.terminal import StoreOption, parse_date, print_table, printable, warn
 from prior_store import exam_file
 from prior_store.exam import ExamInfo
 from prior_store.store import PriorStore
@@ -19,12 +19,6 @@ app = typer.Typer(
     pretty_exceptions_show_locals=False,  # they would show subjects
 )
 
-StoreOption = Annotated[
-    Path | None,
-    typer.Option(
-        "--store", metavar="DIR", help="The prior store. Default: LGGS_STORE, else your data folder."
-    ),
-]
 SubjectOption = Annotated[str | None, typer.Option(metavar="ID", help="Only this subject's exams.")]
 ExamArgument = Annotated[str, typer.Argument(metavar="EXAM", help="An id from `lggs prior list`.")]
 
@@ -33,13 +27,13 @@ ExamArgument = Annotated[str, typer.Argument(metavar="EXAM", help="An id from `l
 def list_exams(subject: SubjectOption = None, folder: StoreOption = None) -> None:
     """List the exams. The store knows subjects only by a keyed hash."""
     store = PriorStore(folder)
-    infos = store.all_exams(_warn) if subject is None else store.exams(subject, _warn)
+    infos = store.all_exams(warn) if subject is None else store.exams(subject, warn)
     if not infos:
         typer.echo(f"No exams {'' if subject is None else 'of this subject '}in {store.path}")
         return
     infos.sort(key=lambda info: (info.owner, info.date or info.stored_at.date()))
     columns = ("exam", "subject hash", "date", "matrix", "made by", "contrast")
-    _print_table([columns, *(tuple(map(_facts(info).__getitem__, columns)) for info in infos)])
+    print_table([columns, *(tuple(map(_facts(info).__getitem__, columns)) for info in infos)])
 
 
 @app.command()
@@ -55,7 +49,7 @@ def show(
     from prior_store.picture import save_picture, terminal_picture
 
     exam = exam_file.read(PriorStore(folder).find(exam_id, subject))
-    _print_table(list(_facts(exam.info).items()))
+    print_table(list(_facts(exam.info).items()))
     if picture:
         save_picture(exam, picture)
         typer.echo(f"Wrote {picture}")
@@ -81,7 +75,7 @@ def import_exams(
     from prior_store.importing import import_images
 
     import_images(
-        PriorStore(folder), path, subject, _parse_date(date), lambda text: typer.echo(_printable(text))
+        PriorStore(folder), path, subject, parse_date(date), lambda text: typer.echo(printable(text))
     )
 
 
@@ -146,7 +140,7 @@ def verify_store(folder: StoreOption = None) -> None:
         raise LggsError(f"there is no prior store at {store.path}")
     verdict = verify(store)
     for message in (*verdict.problems, *verdict.remarks):
-        _warn(message)
+        warn(message)
     if n_bad := len(verdict.problems):
         raise LggsError(f"{n_bad} of {_count(n_bad + verdict.n_sound)} cannot be used")
     typer.echo(f"Verified {_count(verdict.n_sound)} in {store.path}")
@@ -176,27 +170,5 @@ def _facts(info: ExamInfo) -> dict[str, str]:
     }
 
 
-def _print_table(rows: list[tuple[str, ...]]) -> None:
-    """Plain text, a line per row: ids are never cut or wrapped, and brackets are not markup."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    typer.echo("\n".join(_printable("  ".join(map(str.ljust, row, widths))).rstrip() for row in rows))
-
-
-def _printable(text: str) -> str:
-    """Text from a file must not steer the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)
-
-
-def _warn(message: str) -> None:
-    typer.echo(f"warning: {_printable(message)}", err=True)
-
-
 def _count(n_exams: int) -> str:
     return f"{n_exams} exam{'s' * (n_exams != 1)}"
-
-
-def _parse_date(text: str | None) -> dt.date | None:
-    try:
-        return None if text is None else dt.date.fromisoformat(text)
-    except ValueError:
-        raise LggsError("--date must be a date such as 2026-01-05") from None

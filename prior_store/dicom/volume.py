@@ -8,10 +8,11 @@ from pydicom.valuerep import TM
 
 from lggs_core.errors import LggsError
 from lggs_core.geometry import Grid
+from lggs_core.magnitude import as_magnitude
 from prior_store.contrast import Contrast, family_of, is_localiser
 from prior_store.dicom.slices import Slice, read_pixels
 from prior_store.exam import Exam, ExamInfo, usable_date, visit_hashes
-from prior_store.imported import Patient, as_magnitude, content_hash
+from prior_store.imported import Patient, content_hash
 from prior_store.origin import Origin
 from prior_store.subjects import without_identifiers
 

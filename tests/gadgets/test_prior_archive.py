@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gadgets.prior_archive import PriorArchive
+from gadgets.slab_joining import SlabJoining
 from lggs_core.errors import LggsError
 from lggs_core.geometry import Grid
 from prior_store.store import PriorStore
@@ -60,7 +61,7 @@ def test_slabs_are_joined_where_they_tile(store, offset_mm, depths):
         make_reconstruction(is_3d=True),
         make_reconstruction(above, make_provenance(0), is_3d=True, stack=1),
     )
-    archive(make_context(store), *slabs)
+    archive(make_context(store), *SlabJoining()(slabs, make_context(store)))
     exams = [store.load(info) for info in store.exams("P1")]
     assert [len(exam.image) for exam in exams] == depths
     np.testing.assert_array_equal(exams[-1].image[-4:], slabs[1].volume.data.numpy())

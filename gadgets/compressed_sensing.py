@@ -1,0 +1,59 @@
+"""The classical baseline."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+
+from gadgets.context import Context
+from gadgets.finishing import finish, unguided_provenance
+from gadgets.items import Calibrated, Reconstruction
+from lggs_core.compressed_sensing import l1_wavelet
+from lggs_core.espirit import low_resolution
+from lggs_core.normalisation import intensity_scale
+from lggs_core.sampling import is_fully_sampled
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CompressedSensing:
+    """Reconstruct with SigPy's ESPIRiT and L1-wavelet solver, on the CPU, with no network and no prior."""
+
+    takes: ClassVar[tuple[type, ...]] = (Calibrated,)
+    gives: ClassVar[tuple[type, ...]] = (Reconstruction,)
+
+    weight: float = 0.002
+    """Of the wavelet penalty, for an image whose foreground is near one. A fully sampled scan gets none."""
+
+    n_iterations: int = 100
+    """Of the accelerated proximal gradient method."""
+
+    def __post_init__(self) -> None:
+        if self.weight < 0:
+            raise ValueError(f"weight must not be negative, got {self.weight}")
+        if self.n_iterations < 1:
+            raise ValueError(f"n_iterations must be at least 1, got {self.n_iterations}")
+
+    def __call__(self, items: Iterable[object], context: Context) -> Iterator[object]:
+        for item in items:
+            yield self._reconstruct(item, context) if isinstance(item, Calibrated) else item
+
+    def _reconstruct(self, item: Calibrated, context: Context) -> Reconstruction:
+        measurement, kspace = item.measurement, item.measurement.kspace
+        is_whole = is_fully_sampled(kspace.mask)
+        weight, n_iterations = (0, 1) if is_whole else (self.weight, self.n_iterations)
+        blurred = torch.stack(
+            [low_resolution(acs, kspace.mask.shape[1:]).abs().norm(dim=0) for acs in item.acs]
+        )
+        scale = intensity_scale(blurred) or 1
+        planes = []
+        for n, (mask, acs) in enumerate(zip(kspace.mask, item.acs, strict=True)):
+            data = kspace.dense(slice(n, n + 1))[0]
+            planes.append(scale * l1_wavelet(data / scale, mask, acs / scale, weight, n_iterations))
+            context.progress("Compressed sensing", n + 1, len(item.acs))
+        method = "coil combination" if is_whole else "L1-wavelet compressed sensing"
+        return Reconstruction(
+            volume=finish(torch.stack(planes), measurement, is_completed=False),
+            frame=measurement.frame,
+            provenance=unguided_provenance(measurement, method, "this pipeline uses no prior"),
+        )

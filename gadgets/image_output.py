@@ -1,0 +1,41 @@
+"""The end of every chain."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from gadgets.context import Context
+from gadgets.items import ExtraSeries, Image, Reconstruction
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ImageOutput:
+    """Turn volumes into images that say how they were made."""
+
+    takes: ClassVar[tuple[type, ...]] = (Reconstruction, ExtraSeries)
+    gives: ClassVar[tuple[type, ...]] = (Image,)
+
+    pixels: Literal["magnitude", "complex"] = "magnitude"
+    """Complex pixels reach ISMRMRD output only. Their phase is relative to the coil maps."""
+
+    def __call__(self, items: Iterable[object], context: Context) -> Iterator[object]:
+        for item in items:
+            if isinstance(item, Reconstruction):
+                context.report.volumes.append(item.provenance)
+                item = self._image(item, "image", self.pixels == "complex", context)
+            elif isinstance(item, ExtraSeries):
+                item = self._image(item, item.name, False, context)
+            yield item
+
+    def _image(
+        self, item: Reconstruction | ExtraSeries, series: str, is_complex: bool, context: Context
+    ) -> Image:
+        data = item.volume.data
+        return Image(
+            pixels=(data if is_complex else data.abs()).contiguous().numpy(force=True),
+            grid=item.volume.grid,
+            frame=item.frame,
+            series=series,
+            provenance=item.provenance,
+            warnings=tuple(context.report.warnings),
+        )

@@ -1,0 +1,72 @@
+"""Coil maps."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor
+
+from gadgets.context import Context
+from gadgets.items import Calibrated, Counters, Encoded
+from lggs_core.calibration import adapt_to_contrast, blurred_image, calibration_windows, estimate_maps
+from lggs_core.kspace import to_volume
+from lggs_core.problem import Encoding
+from lggs_core.volume import Preview, Volume
+
+PLANES_AT_ONCE = 4
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SensitivityEstimation:
+    """Estimate coil maps by ESPIRiT, in the phase that makes the blurred image real and positive."""
+
+    takes: ClassVar[tuple[type, ...]] = (Calibrated,)
+    gives: ClassVar[tuple[type, ...]] = (Encoded,)
+
+    n_sets: Literal["auto", "1", "2"] = "auto"
+    """Sets of maps. "auto" adds a second where the head is larger than the field of view."""
+
+    threshold: float = 0.02
+    """Singular values of the calibration matrix below this share of the largest count as noise."""
+
+    def __post_init__(self) -> None:
+        if not 0 < self.threshold < 1:
+            raise ValueError(f"threshold must lie between 0 and 1, got {self.threshold}")
+
+    def __call__(self, items: Iterable[object], context: Context) -> Iterator[object]:
+        latest: dict[int, tuple[Counters, Tensor]] = {}  # by stack, for later echoes and repetitions
+        for item in items:
+            if isinstance(item, Calibrated):
+                origin = item.measurement.reference.origin
+                if origin.stack not in latest or latest[origin.stack][0] != origin:
+                    latest[origin.stack] = origin, self._maps(item, context)
+                item = _encode(item, latest[origin.stack][1], context.device)
+            yield item
+
+    def _maps(self, item: Calibrated, context: Context) -> Tensor:
+        parts: list[Tensor] = []
+        for acs in item.acs.split(PLANES_AT_ONCE):
+            acs = acs.to(context.device)
+            parts += estimate_maps(acs, item.measurement.noise_std, self.threshold, self.n_sets).cpu()
+            context.progress("Coil maps", len(parts), len(item.acs))
+        folds = any(maps[1:].any() for maps in parts)
+        if folds and self.n_sets == "auto":
+            context.report.warn(
+                "the head is larger than the field of view and folds over; using two sets of maps"
+            )
+        return torch.stack([maps[: 1 + folds] for maps in parts])
+
+
+def _encode(item: Calibrated, maps: Tensor, device: torch.device) -> Encoded:
+    measurement, frame = item.measurement, item.measurement.frame
+    encoding, (n_planes, *shape) = Encoding(measurement.kspace, maps), measurement.kspace.mask.shape
+    rows, columns = calibration_windows(item.acs.shape[2:], tuple(shape), frame.is_3d)
+    if measurement.reference.is_own:
+        blurred = blurred_image(encoding, (rows, columns), device)
+    else:
+        blurred, maps = adapt_to_contrast(encoding, (rows, columns), device)
+    whole = torch.ones(n_planes)
+    window = (rows, columns, whole) if frame.is_3d else (whole, rows, columns)
+    preview = Preview(Volume(to_volume(blurred, frame.is_3d), frame.grid), window)
+    return Encoded(measurement=measurement, maps=maps, preview=preview)

@@ -1,0 +1,39 @@
+"""Where new data disagree with the prior."""
+
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from lggs_core.inference import Prior
+from lggs_core.problem import Problem
+from lggs_core.sense import solve
+
+N_STEPS = 15
+SHADING_MM = 20
+
+
+def disagreement(
+    problem: Problem, prior: Prior, image: Tensor, spacing_mm: tuple[float, ...], device: torch.device
+) -> Tensor:
+    """(plane, row, column): the least change to the prior that the measured lines call for.
+
+    It is a linear solve on the data, so it shows a change even if the network has hidden it. The
+    reconstructed `image` lends the prior only its phase and its coil shading. Positive is brighter now.
+    """
+
+    def shading(magnitude: Tensor) -> Tensor:
+        sigma = [SHADING_MM / mm for mm in spacing_mm]
+        return torch.from_numpy(
+            ndimage.gaussian_filter((magnitude * prior.valid).numpy(), sigma, axes=(1, 2))
+        )
+
+    now, before = image.abs() / problem.scale, prior.image.abs()
+    expected = torch.where(prior.valid, before * shading(now) / shading(before).clamp_min(1e-3), now)
+    change = torch.empty(image.shape)
+    for planes, operator, adjoint in problem.encoding.adjoints(device):
+        phase = image[planes].sgn().to(device)
+        guess = torch.zeros_like(adjoint)
+        guess[:, 0] = expected[planes].to(device) * phase
+        residual = adjoint / problem.scale - operator.normal(guess)
+        change[planes] = (solve(residual, operator, N_STEPS, damping=0.02)[:, 0] * phase.conj()).real
+    return change * prior.valid * problem.scale

@@ -1,0 +1,87 @@
+"""Running the networks over a volume."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lggs_core.network.guide import Guide, guide_slices
+from lggs_core.network.model import Network
+from lggs_core.problem import Problem
+from lggs_core.sense import SenseOperator, merge_sets
+
+HEAD_LEVEL = 0.25
+"""Of the normalised zero-filled image; what is darker counts as background."""
+
+UNREACHED = 0.005
+"""The share of a plane's head that a prior may miss before the unguided network takes over there."""
+
+FEATHER = 7
+
+
+class Prior(NamedTuple):
+    """Registered and normalised: (plane, row, column)."""
+
+    image: Tensor
+    valid: Tensor
+
+
+class Solution(NamedTuple):
+    """(plane, row, column) each."""
+
+    image: Tensor
+    """Complex, in the scale of the data."""
+
+    reliance: Tensor
+    """The share of attention that went to the prior, from 0 to 1."""
+
+
+@torch.no_grad()
+def run_networks(
+    problem: Problem,
+    unguided: Network,
+    guidance: tuple[Network, Prior] | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Solution:
+    """The guided network's image where the prior reaches, and the unguided network's elsewhere."""
+    device = unguided.analysis.device
+    shape = problem.encoding.kspace.mask.shape
+    solution = Solution(torch.empty(shape, dtype=torch.cfloat), torch.zeros(shape))
+    for planes, operator in problem.encoding.operators(device):
+        mean, centred = (tensor[planes].to(device) for tensor in (problem.mean, problem.centred))
+        if not operator.maps[:, 1:].any():  # these planes do not fold over
+            operator, mean, centred = (
+                SenseOperator(operator.maps[:, :1], operator.mask),
+                mean[:, :1],
+                centred[:, :1],
+            )
+        noise_std = torch.full((len(centred),), problem.noise_std, device=device)
+        image, share = torch.zeros_like(centred), torch.zeros(len(centred), 1, *shape[1:], device=device)
+        if guidance and guidance[1].valid[planes].any():
+            network, prior = guidance
+            guide = guide_slices(*prior, torch.arange(planes.start, planes.stop), network.config)
+            share = _guided_share(prior.valid[planes, None].to(device), (centred + mean)[:, :1].abs())
+            seen: list[Tensor] = []
+            image = share * network(
+                centred, operator, noise_std, Guide(*(t.to(device) for t in guide)), seen.append
+            )
+            on_guides = seen[0][:: centred.shape[1], network.config.self_window**2 :, ..., 0].sum(
+                1, keepdim=True
+            )
+            solution.reliance[planes] = (share * F.interpolate(on_guides, shape[1:], mode="bilinear"))[:, 0]
+        if (share < 1).any():
+            image += (1 - share) * unguided(centred, operator, noise_std)
+        solution.image[planes] = merge_sets(image + mean) * problem.scale
+        progress(planes.stop, shape[0])
+    return solution
+
+
+def _guided_share(valid: Tensor, zero_filled: Tensor) -> Tensor:
+    """(plane, 1, row, column): zero where the prior ends inside the head, rising to one just within."""
+    head = zero_filled > HEAD_LEVEL
+    is_whole = (head & ~valid).sum((2, 3), keepdim=True) <= UNREACHED * head.sum((2, 3), keepdim=True)
+    missed = F.max_pool2d((~valid).float(), FEATHER, 1, FEATHER // 2)
+    missed = F.avg_pool2d(missed, FEATHER, 1, FEATHER // 2, count_include_pad=False)
+    return torch.where(is_whole & valid.any((2, 3), keepdim=True), 1, 1 - missed)

@@ -1,0 +1,1 @@
+"""The unrolled network, its configuration and its weights."""

@@ -1,0 +1,1 @@
+"""Training the network on simulated follow-ups of real brain images."""

@@ -1,0 +1,68 @@
+"""From a recipe's files to batches on the device."""
+
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count, islice
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from lggs_core.errors import LggsError
+from lggs_core.training.brains import Brain
+from lggs_core.training.examples import Examples, ExampleStream
+from lggs_core.training.recipe import Recipe, Source
+
+N_VALIDATION_BATCHES = 8
+
+
+def training_batches(recipe: Recipe, data: Path, device: torch.device, first_step: int) -> Iterator[Examples]:
+    """Endless random batches from a pool whose oldest examples are steadily replaced."""
+    held_out = {path for source in recipe.validation for path in data.glob(source.files)}
+    brains = _read(recipe.training, data, held_out)
+    stream = ExampleStream(brains, recipe.network, recipe.batch_size, (recipe.seed, first_step, 1))
+    on_gpu = device.type == "cuda"  # a CPU's cores are busy with the network
+    n_workers = max(1, (os.cpu_count() or 1) - 2) * on_gpu
+    fresh = iter(torch.utils.data.DataLoader(stream, None, num_workers=n_workers, pin_memory=on_gpu))
+    return _from_pool(fresh, recipe, device, np.random.default_rng([recipe.seed, first_step]))
+
+
+def validation_batches(recipe: Recipe, data: Path, device: torch.device) -> list[Examples]:
+    """The same examples for every seed, so that runs can be compared."""
+    if not recipe.validation:
+        return []
+    stream = ExampleStream(_read(recipe.validation, data, set()), recipe.network, recipe.batch_size, (0,))
+    return [
+        Examples(*(field.to(device) for field in batch)) for batch in islice(stream, N_VALIDATION_BATCHES)
+    ]
+
+
+def _from_pool(
+    fresh: Iterator[Examples], recipe: Recipe, device: torch.device, rng: np.random.Generator
+) -> Iterator[Examples]:
+    size = recipe.batch_size
+    capacity = max(1, recipe.pool_size // size) * size
+    pool: list[torch.Tensor] = []
+    for n_seen in count(0, size):
+        new = next(fresh)
+        pool = pool or [field.new_empty(capacity, *field.shape[1:], device=device) for field in new]
+        for kept, field in zip(pool, new, strict=True):
+            kept.narrow(0, n_seen % capacity, size).copy_(field, non_blocking=True)
+        draws = torch.from_numpy(rng.integers(min(n_seen + size, capacity), size=(recipe.reuse, size)))
+        for chosen in draws.to(device, non_blocking=True):
+            yield Examples(*(kept[chosen] for kept in pool))
+
+
+def _read(sources: Sequence[Source], data: Path, held_out: set[Path]) -> list[tuple[Brain, bool, float]]:
+    brains = []
+    for source in sources:
+        if not (paths := sorted(set(data.glob(source.files)) - held_out)):
+            raise LggsError(
+                f"no file in {data} is left for the pattern {source.files!r}; --data names the folder"
+            )
+        with ThreadPoolExecutor() as threads:
+            brains += [
+                (b, source.stripped, source.share / len(paths)) for b in threads.map(Brain.read, paths)
+            ]
+    return brains

@@ -1,0 +1,86 @@
+"""Replaying a raw file from Python."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from gadgets.context import Context, Progress
+from gadgets.header import Header
+from gadgets.items import Image, Readouts
+from gadgets.report import Report
+from lggs_core.device import pick_device
+from lggs_core.errors import LggsError
+from pipelines.loading.loader import Pipeline, load_pipeline
+from pipelines.mrd_file import Scan, open_scan
+from pipelines.outputs.files import Format, check_output, write_images
+from pipelines.runner import run
+from prior_store.store import PriorStore
+from prior_store.subjects import usable_subject
+
+
+@dataclass(frozen=True)
+class Result:
+    images: list[Image]
+    """Empty for a noise measurement."""
+
+    report: Report
+
+
+def reconstruct(
+    scan: Path | str,
+    output: Path | str | None = None,
+    *,
+    pipeline: Pipeline | Path | str = "lggs",
+    settings: Mapping[str, object] | None = None,
+    store: Path | str | None = None,
+    subject: str | None = None,
+    device: str = "auto",
+    output_format: Format | None = None,
+    progress: Progress = lambda step, done, total: None,
+) -> Result:
+    """Do what `lggs recon` does for one ISMRMRD file. Bad input raises `LggsError` and writes nothing."""
+    if not isinstance(pipeline, dict):
+        pipeline = load_pipeline(pipeline, settings)
+    elif settings:
+        raise LggsError("settings cannot change a loaded pipeline: give them to load_pipeline")
+    if output is not None:
+        output_format = check_output(Path(output), output_format, [Path(scan)])
+    with open_scan(scan) as source:
+        context = make_context(source.header, store, subject, device, progress)
+        images = list(run(pipeline, _with_progress(source, progress), context))
+    if not images and not context.report.stored:
+        raise LggsError("the scan gave no image")
+    if images and output is not None and output_format:
+        write_images(images, Path(output), output_format, context)
+    return Result(images, context.report)
+
+
+def make_context(
+    header: Header,
+    store: Path | str | None,
+    subject: str | None,
+    device: str = "auto",
+    progress: Progress = lambda step, done, total: None,
+) -> Context:
+    named, in_header = usable_subject(subject), usable_subject(header.patient_id)
+    if subject is not None and named is None:
+        raise LggsError("the subject is empty or a placeholder that many patients share: name another")
+    context = Context(
+        header=header,
+        store=PriorStore(Path(store) if store else None),
+        subject=named or in_header,
+        device=pick_device(device),
+        progress=progress,
+    )
+    if named and in_header and named != in_header:
+        context.report.warn(
+            "the subject that was named differs from the header's patient id, and is used instead"
+        )
+    return context
+
+
+def _with_progress(scan: Scan, progress: Progress) -> Iterator[Readouts]:
+    done = 0
+    for block in scan.readouts():
+        yield block
+        progress("Reading", done := done + len(block.heads), scan.n_readouts)

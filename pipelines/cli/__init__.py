@@ -1,0 +1,33 @@
+"""The `lggs` command. Each subcommand imports what it needs only when it runs, so that help is instant."""
+
+import sys
+
+import typer
+
+from lggs_core.errors import LggsError
+from pipelines.cli import pipeline, prior, recon, research
+from pipelines.cli.terminal import printable
+
+app = typer.Typer(
+    help="Reconstruct accelerated follow-up MRI, guided by the patient's earlier scan. "
+    "Research software, not a medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(research.demo)
+app.command()(recon.recon)
+app.command()(recon.inspect)
+app.command()(pipeline.gadgets)
+app.command()(pipeline.check)
+app.command()(research.simulate)
+app.command()(research.train)
+app.add_typer(prior.app, name="prior")
+
+
+def main() -> None:
+    try:
+        app(prog_name="lggs")
+    except LggsError as error:
+        sys.exit(f"error: {printable(str(error))}")

@@ -1,0 +1,107 @@
+"""`lggs recon` and `lggs inspect`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from lggs_core.errors import LggsError
+from pipelines.cli.terminal import (
+    DeviceOption,
+    SettingsOption,
+    StoreOption,
+    parse_settings,
+    print_table,
+    printable,
+    progress_bar,
+    warn,
+)
+
+SubjectOption = Annotated[
+    str | None, typer.Option(metavar="ID", help="Whose scan this is. Default: the header's patient id.")
+]
+
+
+def recon(
+    scans: Annotated[
+        list[Path], typer.Argument(metavar="SCAN...", help="ISMRMRD files, or folders of them.")
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="OUT", help=".h5, .nii, .nii.gz or .png; else a folder.")
+    ],
+    pipeline: Annotated[
+        str,
+        typer.Option(metavar="NAME|FILE.xml", help="lggs, paper, unguided, compressed-sensing, or your own."),
+    ] = "lggs",
+    store: StoreOption = None,
+    subject: SubjectOption = None,
+    settings: SettingsOption = None,
+    device: DeviceOption = "auto",
+    output_format: Annotated[
+        Literal["mrd", "nifti", "png", "dicom"] | None,
+        typer.Option("--format", help="For a folder as OUT. Default: by OUT's ending, or nifti."),
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.json", help="How the images were made.")
+    ] = None,
+) -> None:
+    """Reconstruct raw scans, guided by each subject's stored prior, and store them as priors."""
+    from pipelines.api import reconstruct
+    from pipelines.batch import plan_batch
+    from pipelines.loading.loader import load_pipeline
+    from pipelines.outputs.files import check_writable
+    from prior_store.exporting import staged
+
+    chain = load_pipeline(pipeline, parse_settings(settings))
+    is_batch = len(scans) > 1 or scans[0].is_dir()
+    if report and report.suffix.lower() != ".json":
+        raise LggsError("the report's name must end in .json")
+    jobs = plan_batch(scans, output, output_format) if is_batch else [(scans[0], output)]
+    if report:
+        check_writable(report, scans)
+
+    reports: dict[str, dict[str, Any]] = {}
+    for scan, target in jobs:
+        try:
+            with progress_bar() as progress:
+                made = reconstruct(
+                    scan,
+                    target,
+                    pipeline=chain,
+                    store=store,
+                    subject=subject,
+                    device=device,
+                    output_format=output_format,
+                    progress=progress,
+                ).report
+        except LggsError as error:
+            if not is_batch:
+                raise LggsError(f"{scan}: {error}") from error
+            typer.echo(printable(f"error: {scan}: {error}"), err=True)
+            reports[target.name] = {"error": str(error)}
+            continue
+        for warning in made.warnings:
+            warn(f"{scan}: {warning}" if is_batch else warning)
+        typer.echo(printable(f"{target if made.volumes else scan}: {made.summary()}"))
+        reports[target.name] = made.as_dict()
+
+    if report:
+        with staged(report) as temporary:
+            temporary.write_text(json.dumps(reports if is_batch else reports[output.name], indent=2) + "\n")
+    if n_failed := sum("error" in each for each in reports.values()):
+        raise LggsError(f"{n_failed} of {len(jobs)} scans failed")
+
+
+def inspect(
+    scan: Annotated[Path, typer.Argument(metavar="SCAN", help="An ISMRMRD file.")],
+    store: StoreOption = None,
+    subject: SubjectOption = None,
+) -> None:
+    """Describe a raw scan and the prior that it would get, without reconstructing or storing."""
+    from pipelines.inspection import inspect_scan
+
+    try:
+        print_table(inspect_scan(scan, store, subject))
+    except LggsError as error:
+        raise LggsError(f"{scan}: {error}") from error

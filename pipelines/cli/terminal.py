@@ -1,0 +1,68 @@
+"""What the subcommands share: options, plain output and the progress bar."""
+
+import datetime as dt
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lggs_core.errors import LggsError
+
+StoreOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--store", metavar="DIR", help="The prior store. Default: LGGS_STORE, else your data folder."
+    ),
+]
+DeviceOption = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
+SettingsOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="GADGET.PROPERTY=VALUE", help="Replace a property; may be repeated."),
+]
+
+
+def parse_settings(settings: list[str] | None) -> dict[str, str]:
+    parts = [setting.partition("=") for setting in settings or []]
+    for key, equals, _ in parts:
+        if not equals:
+            raise LggsError(f"--set {key}: write it as GADGET.PROPERTY=VALUE")
+    return {key.strip(): value.strip() for key, _, value in parts}
+
+
+def parse_date(text: str | None) -> dt.date | None:
+    try:
+        return None if text is None else dt.date.fromisoformat(text)
+    except ValueError:
+        raise LggsError("--date must be a date such as 2026-01-05") from None
+
+
+def printable(text: str) -> str:
+    """Text from a file must not steer the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def warn(message: str) -> None:
+    typer.echo(f"warning: {printable(message)}", err=True)
+
+
+def print_table(rows: Sequence[tuple[str, ...]]) -> None:
+    """Plain text, a line per row: ids are never cut or wrapped, and brackets are not markup."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    typer.echo("\n".join(printable("  ".join(map(str.ljust, row, widths))).rstrip() for row in rows))
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """One bar that follows the current step, on a terminal only."""
+    if not sys.stderr.isatty():
+        yield lambda step, done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Starting", total=None)
+        yield lambda step, done, total: bar.update(task, description=step, completed=done, total=total)

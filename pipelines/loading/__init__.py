@@ -1,0 +1,1 @@
+"""From pipeline XML to a checked chain of gadgets."""

@@ -1,0 +1,35 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<!-- The default: guided by the subject's earlier exam where one is stored and matches. -->
+<configuration>
+  <version>2</version>
+  <readers>
+    <reader><dll>gadgetron_core_readers</dll><classname>AcquisitionReader</classname></reader>
+    <reader><dll>gadgetron_core_readers</dll><classname>WaveformReader</classname></reader>
+  </readers>
+  <writers>
+    <writer><dll>gadgetron_core_writers</dll><classname>ImageWriter</classname></writer>
+  </writers>
+  <stream>
+    <external>
+      <execute type="python" name="pipelines.external" target="run"/>
+      <configuration>
+        <gadget><name>whitening</name><classname>NoiseWhitening</classname></gadget>
+        <gadget><name>assembly</name><classname>KSpaceAssembly</classname></gadget>
+        <gadget>
+          <name>undersampling</name><classname>Undersampling</classname>
+          <property name="acceleration" value="1"/>
+        </gadget>
+        <gadget><name>compression</name><classname>CoilCompression</classname></gadget>
+        <gadget><name>acs</name><classname>AcsExtraction</classname></gadget>
+        <gadget><name>maps</name><classname>SensitivityEstimation</classname></gadget>
+        <gadget><name>lookup</name><classname>PriorLookup</classname></gadget>
+        <gadget><name>registration</name><classname>PriorRegistration</classname></gadget>
+        <gadget><name>mean</name><classname>MeanSubtraction</classname></gadget>
+        <gadget><name>network</name><classname>LggsReconstruction</classname></gadget>
+        <gadget><name>slabs</name><classname>SlabJoining</classname></gadget>
+        <gadget><name>archive</name><classname>PriorArchive</classname></gadget>
+        <gadget><name>output</name><classname>ImageOutput</classname></gadget>
+      </configuration>
+    </external>
+  </stream>
+</configuration>
