@@ -10,7 +10,7 @@ from gadgets.assembly.gather import Placement
 from gadgets.assembly.layout import STEP_1, STEP_2, Layout, find_layout
 from gadgets.assembly.lines import Lines, groups
 from gadgets.assembly.references import IMAGE_COUNTERS, Source
-from gadgets.assembly.stacks import Slice, Stack, find_slices, find_stacks, grid_of
+from gadgets.assembly.stacks import Slice, Stack, find_slices, find_stacks, grid_of, is_repeat
 from gadgets.header import Header
 from gadgets.items import Counters, Frame
 from lggs_core.errors import LggsError
@@ -33,12 +33,7 @@ def plan_volumes(lines: Lines, header: Header, warn: Warn) -> list[PlannedVolume
     layout = find_layout(lines, numbers, header, warn)
     references.check_field_of_view(lines, separate, layout, header)
 
-    stacks: dict[Counters, Stack] = {}
-    for counters, members in _images(lines, _inside_matrix(lines, numbers, layout, warn)).items():
-        if is_imaging[members].any():
-            slices = find_slices(lines, members, layout, warn)
-            for number, stack in enumerate(find_stacks(slices, layout.is_3d, warn)):
-                stacks[replace(counters, stack=number)] = stack
+    stacks = _stacks(lines, _inside_matrix(lines, numbers, layout, warn), is_imaging, layout, warn)
     own = {counters: Source(counters, _place(lines, stack, layout)) for counters, stack in stacks.items()}
     _check_completeness(lines, list(stacks.values()), is_imaging, layout, warn)
 
@@ -46,9 +41,9 @@ def plan_volumes(lines: Lines, header: Header, warn: Warn) -> list[PlannedVolume
         counters: find_slices(lines, members, layout, lambda message: None)
         for counters, members in _images(lines, separate).items()
     }
-    families: dict[tuple[int, ...], list[Counters]] = {}
-    for counters, stack in stacks.items():
-        families.setdefault((counters.stack, *(each.counter for each in stack)), []).append(counters)
+    families: dict[int, list[Counters]] = {}
+    for counters in stacks:
+        families.setdefault(counters.stack, []).append(counters)
     chosen: dict[Counters, Source] = {}
     for family in families.values():
         offered = _separate_sources(lines, reference_slices, family, stacks[family[0]], layout, warn)
@@ -99,6 +94,23 @@ def _inside_matrix(lines: Lines, numbers: np.ndarray, layout: Layout, warn: Warn
     if not inside.all():
         warn(f"{np.count_nonzero(~inside)} lines lie outside the encoded matrix and are skipped")
     return numbers[inside]
+
+
+def _stacks(
+    lines: Lines, numbers: np.ndarray, is_imaging: np.ndarray, layout: Layout, warn: Warn
+) -> dict[Counters, Stack]:
+    """Volumes have the same stack number only if they show the same place, and so can share coil maps."""
+    places: list[Stack] = []
+    stacks = {}
+    for counters, members in _images(lines, numbers).items():
+        if not is_imaging[members].any():
+            continue
+        for stack in find_stacks(find_slices(lines, members, layout, warn), layout.is_3d, warn):
+            number = next((n for n, place in enumerate(places) if is_repeat(stack, place)), len(places))
+            if number == len(places):
+                places.append(stack)
+            stacks[replace(counters, stack=number)] = stack
+    return {counters: stacks[counters] for counters in sorted(stacks)}
 
 
 def _place(lines: Lines, stack: Stack, layout: Layout) -> Placement:

@@ -77,7 +77,7 @@ def place_separate(lines: Lines, slices: list[Slice], stack: Stack, layout: Layo
     """The lines of the reference `slices` on the planes and matrix of `stack`, if they cover it."""
     placements = []
     for z, wanted in enumerate(stack):
-        match = _matching(slices, wanted, layout)
+        match = _matching(slices, wanted)
         if match is None:
             return None
         steps_1, steps_2 = lines.counter(STEP_1, match.numbers), lines.counter(STEP_2, match.numbers)
@@ -143,17 +143,14 @@ def _centred(axis: Axis, steps: np.ndarray) -> Axis:
     return axis if axis.size > 1 and abs(middle - axis.centre) <= 1 else replace(axis, centre=middle)
 
 
-def _matching(slices: list[Slice], wanted: Slice, layout: Layout) -> Slice | None:
+def _matching(slices: list[Slice], wanted: Slice) -> Slice | None:
     """By place, since a reference scan may count its slices differently; by counter where it has none."""
 
-    def distance_mm(each: Slice) -> float:
-        return round(float(np.linalg.norm(each.position_mm - wanted.position_mm)), 1)
-
     def shows_it(each: Slice) -> bool:
-        if not (each.is_oriented and wanted.is_oriented):
-            return each.counter == wanted.counter
-        reach_mm = max(2.0, layout.recon.fov_mm[0] / layout.recon.matrix[0])
-        return distance_mm(each) <= reach_mm and np.allclose(each.directions, wanted.directions, atol=0.05)
+        has_place = each.is_oriented and wanted.is_oriented
+        return each.is_near(wanted) if has_place else each.counter == wanted.counter
 
-    nearby = filter(shows_it, slices)
-    return min(nearby, key=lambda each: (distance_mm(each), each.counter != wanted.counter), default=None)
+    def unlikeness(each: Slice) -> tuple[float, bool]:
+        return round(each.distance_mm(wanted), 1), each.counter != wanted.counter
+
+    return min(filter(shows_it, slices), key=unlikeness, default=None)

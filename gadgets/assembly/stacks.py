@@ -15,6 +15,8 @@ from lggs_core.geometry import Grid
 DIRECTIONS = ("slice_dir", "phase_dir", "read_dir")
 SAME_PLACE_MM = 0.1
 SAME_DIRECTION = 1e-3
+NEAR_MM = 5.0
+NEAR_DIRECTION = 0.05
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,6 +38,14 @@ class Slice:
     @property
     def height_mm(self) -> float:
         return float(self.position_mm @ self.directions[0])
+
+    def distance_mm(self, other: "Slice") -> float:
+        return float(np.linalg.norm(self.position_mm - other.position_mm))
+
+    def is_near(self, other: "Slice") -> bool:
+        """Near enough for the coils to look the same."""
+        turn = abs(self.directions - other.directions).max()
+        return bool(self.distance_mm(other) <= NEAR_MM and turn <= NEAR_DIRECTION)
 
 
 Stack = list[Slice]
@@ -73,6 +83,12 @@ def find_stacks(slices: list[Slice], is_3d: bool, warn: Warn) -> list[Stack]:
             warn("several slices have the same position, so each is a volume of its own")
         stacks += [[slab] for slab in column] if is_3d else _even_runs(column)
     return stacks
+
+
+def is_repeat(stack: Stack, other: Stack) -> bool:
+    return len(stack) == len(other) and all(
+        one.counter == two.counter and one.is_near(two) for one, two in zip(stack, other, strict=True)
+    )
 
 
 def grid_of(stack: Stack, space: Space) -> Grid:
@@ -115,7 +131,7 @@ def _checked(directions: np.ndarray, is_3d: bool) -> np.ndarray:
 
 
 def _is_same_place(one: Slice, other: Slice) -> bool:
-    return bool(abs(one.position_mm - other.position_mm).max() < SAME_PLACE_MM)
+    return one.distance_mm(other) < SAME_PLACE_MM
 
 
 def _is_in_line(one: Slice, other: Slice) -> bool:

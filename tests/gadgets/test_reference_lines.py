@@ -117,3 +117,10 @@ def test_interleaved_lines_are_averaged_by_their_own_counts(tmp_path):
     torch.testing.assert_close(reference.kspace.dense(), (even + even_again) / 2 + odd)
     assert not reference.is_own
     assert {measurement.reference.origin for measurement in measurements} == {Counters(repetition=-1)}
+
+
+def test_a_slice_that_moves_between_repetitions_borrows_nothing(tmp_path):
+    scan = simulate(rate=2, calibration="first", n_repetitions=2)
+    (_, moved), _ = run(scan.with_heads(scan.counter("repetition") == 1, position=40), tmp_path)
+    assert moved.reference.kspace is moved.kspace
+    assert moved.frame.counters.stack == 1
