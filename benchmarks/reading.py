@@ -6,6 +6,7 @@ Each scan is measured in a process of its own, from the page cache. It needs 2 G
 """
 
 import argparse
+import os
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -85,14 +86,15 @@ def measure(path: Path) -> str:
     with open_scan(path) as scan:
         start = time.perf_counter()
         n_bytes = sum(block.data.nbytes for block in scan.readouts())
-        read = time.perf_counter()
+        read, user_s = time.perf_counter(), os.times().user
         context = Context(header=scan.header, store=PriorStore(path.with_name("store")))
         (measurement,) = KSpaceAssembly()(NoiseWhitening()(scan.readouts(), context), context)
-        done = time.perf_counter()
+        done, user_s = time.perf_counter(), os.times().user - user_s
     return (
         f"{path.stem}: {n_bytes / 1e9:.2f} GB read at {n_bytes / 1e6 / (read - start):.0f} MB/s; "
         f"read, whitened and assembled to {measurement.kspace.samples.nbytes / 1e9:.2f} GB "
-        f"in {done - read:.1f} s, with a peak of {peak_gb() - idle_gb:.2f} GB above {idle_gb:.2f} GB idle"
+        f"in {done - read:.1f} s ({user_s:.2f} s of user time), "
+        f"with a peak of {peak_gb() - idle_gb:.2f} GB above {idle_gb:.2f} GB idle"
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -15,7 +15,8 @@ from gadgets.assembly.noise_level import NoiseLevel
 from gadgets.assembly.plan import PlannedVolume, plan_volumes
 from gadgets.assembly.references import Source
 from gadgets.context import Context
-from gadgets.items import Measurement, Readouts, Reference
+from gadgets.items import Frame, Measurement, Readouts, Reference
+from lggs_core.geometry import Grid
 from lggs_core.kspace import KSpace
 
 
@@ -29,6 +30,9 @@ class KSpaceAssembly:
     fourier_sign: Literal["auto", "standard", "opposite"] = "auto"
     """standard: the image is the inverse FFT of the data. opposite: that would mirror it on every encoded
     axis. auto: opposite for Siemens, standard for the rest. Confirm it with a phantom on each scanner."""
+
+    mirror: Literal["none", "read", "phase", "partition"] = "none"
+    """One axis whose gradient ran against its stated direction, as may happen in a Pulseq sequence."""
 
     memory_limit_gb: float = limits.MEMORY_LIMIT_GB
     """Refuse a scan that needs more than this: about twice its samples, without readout oversampling."""
@@ -59,8 +63,7 @@ class KSpaceAssembly:
         limits.check_memory(largest, self.memory_limit_gb, "KSpaceAssembly")
         noise_stds = noise.of(lines, [volume.own.placement for volume in volumes], is_3d)
 
-        is_auto = self.fourier_sign == "auto"
-        conjugate = is_siemens(context.header) if is_auto else self.fourier_sign == "opposite"
+        conjugate = self._has_opposite_sign(context)
         last_read = np.zeros(len(lines.chunks), int)
         for source, n in last_volume.items():
             np.maximum.at(last_read, lines.chunk[source.placement.numbers], n)
@@ -82,13 +85,30 @@ class KSpaceAssembly:
                 reference=Reference(
                     kspace=reference, origin=volume.reference.origin, is_own=volume.reference is volume.own
                 ),
-                frame=volume.frame,
+                frame=self._mirrored(volume.frame),
                 noise_std=noise_stds[n] * math.sqrt(np.mean(1 / counts[counts > 0])),
                 nominal_acceleration=volume.nominal_acceleration,
             )
 
         for n, volume in enumerate(volumes):
             yield measurement(n, volume)
+
+    def _has_opposite_sign(self, context: Context) -> bool:
+        if self.fourier_sign != "auto":
+            return self.fourier_sign == "opposite"
+        if "pulseq" in f"{context.header.protocol} {context.header.sequence}".lower():
+            context.report.warn("a Pulseq sequence sets its own gradient signs, so the image may be mirrored")
+        return is_siemens(context.header)
+
+    def _mirrored(self, frame: Frame) -> Frame:
+        if self.mirror == "none" or (self.mirror == "partition" and not frame.is_3d):
+            return frame
+        signs = [[-1 if axis == self.mirror else 1] for axis in ("partition", "phase", "read")]
+        grid, recon_grid = (
+            Grid.centred(each.shape, each.steps_mm * signs, each.centre_mm)
+            for each in (frame.grid, frame.recon_grid)
+        )
+        return replace(frame, grid=grid, recon_grid=recon_grid)
 
 
 def _sources(volume: PlannedVolume) -> set[Source]:

@@ -30,7 +30,7 @@ def truth(positions_mm, repetition=0, contrast=0, set=0, ripple=0.0):
         for centre, radius, value in BALLS
     )
     detail = 1 + ripple * np.cos(2 * np.pi * positions_mm @ OBLIQUE[1] / 14)
-    return sum(balls) * detail * (1 + 0.25 * repetition + 0.125 * set) * 0.6**contrast
+    return sum(balls) * detail * (1 + 0.02 * repetition + 0.125 * set) * 0.6**contrast
 
 
 def bit(*flags):

@@ -1,6 +1,6 @@
 """Deciding what goes where. A scan is checked whole here, so that no image precedes a refusal."""
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
@@ -49,6 +49,10 @@ def plan_volumes(lines: Lines, header: Header, warn: Warn) -> list[PlannedVolume
         offered = _separate_sources(lines, reference_slices, family, stacks[family[0]], layout, warn)
         sources = references.choose_references([own[counters] for counters in family], offered, layout.is_3d)
         chosen.update(zip(family, sources, strict=True))
+        if any(-1 in astuple(source.origin) for source in sources):
+            warn(
+                "coil maps come from the pooled lines of several volumes; a change between them leaves ghosts"
+            )
 
     return [
         PlannedVolume(

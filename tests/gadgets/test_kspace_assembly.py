@@ -29,7 +29,7 @@ def error_of(measurement):
 def test_a_complete_scan_transforms_to_the_known_image(form, tmp_path):
     measurements, report = run(COMPLETE[form](), tmp_path)
     errors, scales = np.transpose([error_of(measurement) for measurement in measurements])
-    assert errors.max() < 0.012  # a shift of one voxel gives 0.17
+    assert errors.max() < 0.012  # a shift of one voxel gives 0.15
     assert scales == pytest.approx(scales[0], rel=0.005)
     assert all(measurement.nominal_acceleration == 1 for measurement in measurements)
     assert WARNINGS[form] in " ".join(report.warnings) if form in WARNINGS else not report.warnings
@@ -51,6 +51,16 @@ def test_refusals_name_their_cause_in_one_line(form, tmp_path):
 def test_the_fourier_sign_can_be_overridden(vendor, sign, is_right, tmp_path):
     (measurement,), _ = run(simulate(vendor=vendor), tmp_path, [KSpaceAssembly(fourier_sign=sign)])
     assert (error_of(measurement)[0] < 0.1) == is_right
+
+
+@pytest.mark.parametrize(
+    ("axis", "field"), [("read", "read_dir"), ("phase", "phase_dir"), ("partition", "slice_dir")]
+)
+def test_one_axis_can_be_mirrored(axis, field, tmp_path):
+    scan = simulate(three_d(n_coils=1))
+    scan = scan.with_heads(**{field: -scan.heads[field]})
+    (measurement,), _ = run(scan, tmp_path, [KSpaceAssembly(mirror=axis)])
+    assert error_of(measurement)[0] < 0.012
 
 
 def test_a_reversed_line_gives_the_same_samples(tmp_path):
@@ -123,6 +133,10 @@ def test_slices_at_one_position_are_not_given_an_order(tmp_path):
     [
         (lambda scan: scan[:-24], "cut short"),
         (lambda scan: scan[scan.counter("slice") == 0], "2 slices; 1 arrived"),
+        (
+            lambda scan: scan.with_xml("(?=<patientPosition>)", "<protocolName>pulseq</protocolName>"),
+            "mirrored",
+        ),
         (lambda scan: scan + scan, "unlabelled images"),
         (lambda scan: scan[:-2] + scan[-2:].with_data(np.zeros_like), "exactly zero"),
         (lambda scan: scan.with_heads(center_sample=28), "center_sample"),

@@ -111,11 +111,12 @@ def test_later_volumes_borrow_the_first_ones_lines(tmp_path):
 
 
 def test_interleaved_lines_are_averaged_by_their_own_counts(tmp_path):
-    measurements, _ = run(simulate(rate=2, calibration="interleaved", n_repetitions=3), tmp_path)
+    measurements, report = run(simulate(rate=2, calibration="interleaved", n_repetitions=3), tmp_path)
     even, odd, even_again = (measurement.kspace.dense() for measurement in measurements)
     reference = measurements[0].reference
     torch.testing.assert_close(reference.kspace.dense(), (even + even_again) / 2 + odd)
     assert not reference.is_own
+    assert "pooled" in report.warnings[0]
     assert {measurement.reference.origin for measurement in measurements} == {Counters(repetition=-1)}
 
 
