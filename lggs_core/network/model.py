@@ -57,7 +57,7 @@ class Network(nn.Module):
         self.w_theta = nn.Parameter(weights(score).clone())
         self.w_phi = nn.Parameter(weights(score).clone())
         self.w_alpha = nn.Parameter(weights(group).clone())
-        spread = group[0, ..., 0].abs().T + 1e-3
+        spread = group[0, ..., 0].abs().T.contiguous() + 1e-3
         self.w_beta = nn.Parameter(spread / spread.sum(1, keepdim=True))
         self.log_sharpness = constant(math.log(100))
         self.floor_logit = constant(-2.0 if config.self_floor else -math.inf, learned=config.self_floor)
@@ -115,9 +115,8 @@ class _Grouping:
         self, network: Network, analysis: tuple[Tensor, ...], guide: Guide | None, n_sets: int
     ) -> None:
         self.network, self.analysis, self.guide = network, analysis, guide
-        self.w_theta, self.w_phi, self.w_alpha = (
-            real_matrix(w)[..., 0] for w in (network.w_theta, network.w_phi, network.w_alpha)
-        )
+        transforms = network.w_alpha, network.w_phi, network.w_theta
+        self.transforms = [real_matrix(w)[..., 0] for w in transforms]
         self.w_beta = network.w_beta.abs()
         if guide is not None:
             # A filter that overlaps the prior's border sees a false edge, and a second set's folded
@@ -130,24 +129,26 @@ class _Grouping:
 
     def magnitude(self, u: Tensor, k: int) -> Tensor:
         network = self.network
-        if k % network.config.attention_every == 0:
-            keys = self._guide_features(self.w_phi, k)
+        rebuilds = k % network.config.attention_every == 0
+        w = self.transforms if rebuilds else self.transforms[:1]
+        own = (u @ torch.cat(w).T).split([len(each) for each in w], -1)
+        guide = self._guide_features(w[:2], k)
+        if rebuilds:
             self.adjacency = network.adjacency(
-                u @ self.w_theta.T,
-                u @ self.w_phi.T,
-                None if keys is None else (keys, self.valid),
+                own[2],
+                own[1],
+                (guide[1], self.valid) if guide else None,
                 network.log_sharpness[k].exp(),
                 network.floor_logit[k].sigmoid(),
             )
-        guide = self._guide_features(self.w_alpha, k)
-        return network.group_magnitude(u @ self.w_alpha.T, guide, self.adjacency, self.w_beta)
+        return network.group_magnitude(own[0], guide[0] if guide else None, self.adjacency, self.w_beta)
 
-    def _guide_features(self, w: Tensor, k: int) -> Tensor | None:
-        """W A w_g as one filter bank, so that the guide's own code is never formed."""
+    def _guide_features(self, w: list[Tensor], k: int) -> tuple[Tensor, ...]:
+        """W A w_g for each W, as one filter bank, so that the guide's own code is never formed."""
         if self.guide is None:
-            return None
-        filters = torch.tensordot(w, self.analysis[k], 1)
-        return analyse(self.slices.flatten(0, 1), filters).unflatten(0, self.slices.shape[:2])
+            return ()
+        features = analyse(self.slices.flatten(0, 1), torch.tensordot(torch.cat(w), self.analysis[k], 1))
+        return features.unflatten(0, self.slices.shape[:2]).split([len(each) for each in w], -1)
 
 
 def _projection(n_out: int, n_in: int) -> Tensor:

@@ -2,6 +2,7 @@
 
 import json
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -90,6 +91,7 @@ def _graphed(objective: Objective, sample: Examples) -> Callable[..., Any]:
     """On a GPU, fuse the pointwise work and replay each step as one graph: launches would cost the most."""
     torch.backends.cudnn.benchmark = True
     torch.set_float32_matmul_precision("high")
+    warnings.filterwarnings("ignore", "The AccumulateGrad node's stream")  # capture has a stream of its own
     for part in objective.network.children():
         part.compile(dynamic=False)
     return torch.cuda.make_graphed_callables(objective, tuple(sample))

@@ -1,0 +1,21 @@
+network:
+  n_layers: 20
+  n_filters: 32
+  n_guides: 0
+  momentum: true
+  preconditioned: true
+  rate_adaptive: true
+  widely_linear: true
+training:
+  - {files: "ds000011_*", share: 3}
+  - {files: "ds002748_*", share: 3, stripped: true}
+  - {files: "openms_*", share: 3}
+  - {files: "mslesseg_*", share: 1, stripped: true}
+validation:
+  - {files: "ds000011_sub-12_*"}
+  - {files: "ds002748_sub-32_*", stripped: true}
+steps: 1000000
+minutes: 3.5
+batch_size: 16
+reuse: 6
+pool_size: 4096
