@@ -98,7 +98,7 @@ class LggsReconstruction:
             from lggs_core.disagreement import disagreement  # SciPy is slow to import
 
             spacing_mm = frame.grid.spacing_mm[:2] if frame.is_3d else frame.grid.spacing_mm[1:]
-            change = disagreement(problem, prior, solution.image, tuple(spacing_mm), context.device)
+            change = disagreement(problem, prior, solution.image, tuple(spacing_mm))
             yield extra(name="disagreement", volume=on_recon_grid(change, frame), provenance=provenance)
 
     def _solve(self, problem: Problem, prior: Prior | None, context: Context) -> Solution:

@@ -72,7 +72,9 @@ class Report:
 
     def summary(self) -> str:
         if not self.volumes:
-            return "a noise measurement, stored for the scans that name it"
+            return (
+                f"a noise measurement, {'stored for the scans that name it' if self.stored else 'not stored'}"
+            )
         made = " | ".join(dict.fromkeys(volume.summary() for volume in self.volumes))
         return f"{made}; {'stored as a prior' if self.stored else 'not stored'}"
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, Literal
 
 import torch
@@ -9,12 +10,16 @@ from torch import Tensor
 
 from gadgets.context import Context
 from gadgets.items import Calibrated, Counters, Encoded
-from lggs_core.calibration import adapt_to_contrast, blurred_image, calibration_windows, estimate_maps
+from lggs_core.calibration import (
+    adapt_to_contrast,
+    blurred_image,
+    calibration_windows,
+    estimate_maps,
+    without_echo_phase,
+)
 from lggs_core.kspace import to_volume
 from lggs_core.problem import Encoding
 from lggs_core.volume import Preview, Volume
-
-PLANES_AT_ONCE = 4
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,27 +50,26 @@ class SensitivityEstimation:
             yield item
 
     def _maps(self, item: Calibrated, context: Context) -> Tensor:
-        parts: list[Tensor] = []
-        for acs in item.acs.split(PLANES_AT_ONCE):
-            acs = acs.to(context.device)
-            parts += estimate_maps(acs, item.measurement.noise_std, self.threshold, self.n_sets).cpu()
-            context.progress("Coil maps", len(parts), len(item.acs))
-        folds = any(maps[1:].any() for maps in parts)
-        if folds and self.n_sets == "auto":
+        frame, progress = item.measurement.frame, partial(context.progress, "Coil maps")
+        acs = without_echo_phase(item.acs, frame.echo) if frame.is_3d else item.acs
+        maps = estimate_maps(
+            acs, item.measurement.noise_std, self.threshold, self.n_sets, context.device, progress
+        )
+        if maps.shape[1] > 1 and self.n_sets == "auto":
             context.report.warn(
                 "the head is larger than the field of view and folds over; using two sets of maps"
             )
-        return torch.stack([maps[: 1 + folds] for maps in parts])
+        return maps
 
 
 def _encode(item: Calibrated, maps: Tensor, device: torch.device) -> Encoded:
     measurement, frame = item.measurement, item.measurement.frame
-    encoding, (n_planes, *shape) = Encoding(measurement.kspace, maps), measurement.kspace.mask.shape
+    encoding, (n_planes, *shape) = Encoding(measurement.kspace, maps, device), measurement.kspace.mask.shape
     rows, columns = calibration_windows(item.acs.shape[2:], tuple(shape), frame.is_3d)
     if measurement.reference.is_own:
-        blurred = blurred_image(encoding, (rows, columns), device)
+        blurred = blurred_image(encoding, (rows, columns))
     else:
-        blurred, maps = adapt_to_contrast(encoding, (rows, columns), device)
+        blurred, maps = adapt_to_contrast(encoding, (rows, columns))
     whole = torch.ones(n_planes)
     window = (rows, columns, whole) if frame.is_3d else (whole, rows, columns)
     preview = Preview(Volume(to_volume(blurred, frame.is_3d), frame.grid), window)

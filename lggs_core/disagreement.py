@@ -6,15 +6,13 @@ from torch import Tensor
 
 from lggs_core.inference import Prior
 from lggs_core.problem import Problem
-from lggs_core.sense import solve
+from lggs_core.sense import SenseOperator, solve
 
 N_STEPS = 15
 SHADING_MM = 20
 
 
-def disagreement(
-    problem: Problem, prior: Prior, image: Tensor, spacing_mm: tuple[float, ...], device: torch.device
-) -> Tensor:
+def disagreement(problem: Problem, prior: Prior, image: Tensor, spacing_mm: tuple[float, ...]) -> Tensor:
     """(plane, row, column): the least change to the prior that the measured lines call for.
 
     It is a linear solve on the data, so it shows a change even if the network has hidden it. The
@@ -29,11 +27,13 @@ def disagreement(
 
     now, before = image.abs() / problem.scale, prior.image.abs()
     expected = torch.where(prior.valid, before * shading(now) / shading(before).clamp_min(1e-3), now)
-    change = torch.empty(image.shape)
-    for planes, operator, adjoint in problem.encoding.adjoints(device):
-        phase = image[planes].sgn().to(device)
-        guess = torch.zeros_like(adjoint)
-        guess[:, 0] = expected[planes].to(device) * phase
-        residual = adjoint / problem.scale - operator.normal(guess)
-        change[planes] = (solve(residual, operator, N_STEPS, damping=0.02)[:, 0] * phase.conj()).real
-    return change * prior.valid * problem.scale
+    encoding = problem.encoding
+
+    def change(planes: slice, operator: SenseOperator) -> Tensor:
+        adjoint = operator.adjoint(encoding.data(planes)) / problem.scale
+        phase, guess = image[planes].sgn().to(encoding.device), torch.zeros_like(adjoint)
+        guess[:, 0] = expected[planes].to(encoding.device) * phase
+        step = solve(adjoint - operator.normal(guess), operator, N_STEPS, damping=0.02)
+        return (step[:, 0] * phase.conj()).real.cpu()
+
+    return torch.cat(encoding.map(change)) * prior.valid * problem.scale

@@ -4,6 +4,8 @@ Maps are smooth, so they are solved and kept on a coarse grid, and upsampled whe
 never cropped to a support: a crop can cut a hole in dark anatomy, and the network finds the background.
 """
 
+from functools import cache
+
 import torch
 from torch import Tensor
 
@@ -13,8 +15,6 @@ CALIBRATION_SIZE = 32
 COARSE_SIZE = 64
 KERNEL_SIZE = 5
 N_POWER_STEPS = 8
-FOLDED = 0.04
-"""`folded_share` is under 0.03 for heads inside the field of view, and over 0.07 for folded ones."""
 
 
 def espirit(acs: Tensor, noise_std: float, threshold: float = 0.02, n_sets: int = 1) -> Tensor:
@@ -38,16 +38,6 @@ def espirit(acs: Tensor, noise_std: float, threshold: float = 0.02, n_sets: int 
     return torch.stack([first, _second_set(gram, first)], 1)
 
 
-def folded_share(acs: Tensor, maps: Tensor, noise_std: float) -> Tensor:
-    """(plane,): the share of the calibration signal's amplitude that only the second set of `maps` holds."""
-    shape = (COARSE_SIZE, max(COARSE_SIZE, acs.shape[-1]))
-    unit = acs.abs().amax().clamp_min(1e-30)
-    maps = upsample_maps(maps, shape)
-    held = (maps.conj() * ifft(resize(acs / unit, shape))[:, None]).sum(2).abs().square().sum((2, 3))
-    noise = (noise_std / unit) ** 2 * acs[0, 0].numel() * _norm(maps[:, 1]).square().mean((1, 2, 3))
-    return ((held[:, 1] - 1.5 * noise).clamp_min(0) / held.sum(1).clamp_min(1e-30)).sqrt()
-
-
 def low_resolution(acs: Tensor, shape: tuple[int, ...]) -> Tensor:
     """The coil images of a calibration block on a matrix of `shape`, tapered against ringing."""
     rows, columns = (hann(n, n).to(acs.device) for n in acs.shape[-2:])
@@ -56,12 +46,15 @@ def low_resolution(acs: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 def upsample_maps(maps: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Maps (plane, set, coil, row, column) on the matrix `shape`, with a first set of unit norm."""
-    if maps.shape[-2:] == shape:
-        return maps
-    rows, columns = (_cubic_weights(n, m).to(maps) for n, m in zip(shape, maps.shape[-2:], strict=True))
-    maps = rows @ maps @ columns.T
+    maps = interpolate(maps, shape)
     maps[:, 0] = _normalise(maps[:, 0])
     return maps
+
+
+def interpolate(coarse: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Periodic cubic interpolation of the last two axes."""
+    rows, columns = (_cubic_weights(n, m).to(coarse) for n, m in zip(shape, coarse.shape[-2:], strict=True))
+    return rows @ coarse @ columns.T
 
 
 def _signal_projector(acs: Tensor, noise_std: Tensor, threshold: float) -> Tensor:
@@ -116,6 +109,7 @@ def _normalise(vector: Tensor) -> Tensor:
     return vector * _norm(vector).clamp_min(1e-18).reciprocal()
 
 
+@cache
 def _cubic_weights(n: int, n_coarse: int) -> Tensor:
     """(n, n_coarse): periodic Catmull-Rom interpolation that keeps sample N//2 in place."""
     position = (torch.arange(n) - n // 2) * n_coarse / n + n_coarse // 2

@@ -1,12 +1,12 @@
 """Running the networks over a volume."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from lggs_core.batches import Progress, silent
 from lggs_core.network.guide import Guide, guide_slices
 from lggs_core.network.model import Network
 from lggs_core.problem import Problem
@@ -38,27 +38,22 @@ class Solution(NamedTuple):
     """The share of attention that went to the prior, from 0 to 1."""
 
 
-@torch.no_grad()
 def run_networks(
     problem: Problem,
     unguided: Network,
     guidance: tuple[Network, Prior] | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = silent,
 ) -> Solution:
     """The guided network's image where the prior reaches, and the unguided network's elsewhere."""
-    device = unguided.analysis.device
-    shape = problem.encoding.kspace.mask.shape
+    device, shape = problem.encoding.device, problem.encoding.kspace.mask.shape
     solution = Solution(torch.empty(shape, dtype=torch.cfloat), torch.zeros(shape))
-    for planes, operator in problem.encoding.operators(device):
-        mean, centred = (tensor[planes].to(device) for tensor in (problem.mean, problem.centred))
-        if not operator.maps[:, 1:].any():  # these planes do not fold over
-            operator, mean, centred = (
-                SenseOperator(operator.maps[:, :1], operator.mask),
-                mean[:, :1],
-                centred[:, :1],
-            )
+
+    def solve(planes: slice, operator: SenseOperator) -> None:
+        sets = slice(None if operator.maps[:, 1:].any() else 1)  # not every plane of a volume folds over
+        operator = SenseOperator(operator.maps[:, sets], operator.mask)
+        mean, centred = (tensor[planes, sets].to(device) for tensor in (problem.mean, problem.centred))
         noise_std = torch.full((len(centred),), problem.noise_std, device=device)
-        image, share = torch.zeros_like(centred), torch.zeros(len(centred), 1, *shape[1:], device=device)
+        image, share = torch.zeros_like(centred), torch.zeros((), device=device)
         if guidance and guidance[1].valid[planes].any():
             network, prior = guidance
             guide = guide_slices(*prior, torch.arange(planes.start, planes.stop), network.config)
@@ -74,7 +69,8 @@ def run_networks(
         if (share < 1).any():
             image += (1 - share) * unguided(centred, operator, noise_std)
         solution.image[planes] = merge_sets(image + mean) * problem.scale
-        progress(planes.stop, shape[0])
+
+    problem.encoding.map(solve, progress)
     return solution
 
 

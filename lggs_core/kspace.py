@@ -5,6 +5,7 @@ readout first; its planes are then the readout positions, with rows kz and colum
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -30,26 +31,30 @@ class KSpace:
         anywhere = mask.any(0)
         return cls(data[..., anywhere] * mask[:, None, anywhere], mask)
 
-    def dense(self, planes: slice = slice(None)) -> Tensor:
+    def dense(self, planes: slice = slice(None), device: torch.device | None = None) -> Tensor:
         """(plane, coil, row, column), zero where nothing was measured."""
-        samples = self.samples[planes]
+        samples = self.samples[planes].to(device)
         data = samples.new_zeros(*samples.shape[:2], *self.mask.shape[1:])
-        data[..., self.mask.any(0)] = samples
+        data[..., self._anywhere.to(device)] = samples
         return data
 
     def central(self, shape: tuple[int, ...]) -> Tensor:
         """The middle `shape` of `dense()`, without forming the rest."""
-        anywhere = self.mask.any(0)
+        anywhere = self._anywhere
         number = resize(anywhere.flatten().cumsum(0).view_as(anywhere) * anywhere, shape)  # from one
         return self.samples[..., number - 1] * (number > 0)
 
     def select(self, mask: Tensor) -> Self:
         """Only the samples that also lie in `mask` (row, column)."""
-        return type(self)(self.samples[..., mask[self.mask.any(0)]], self.mask & mask)
+        return type(self)(self.samples[..., mask[self._anywhere]], self.mask & mask)
 
     def mix_coils(self, matrices: Tensor) -> Self:
         """Apply a (plane, new coil, coil) matrix to each plane."""
         return type(self)(torch.matmul(matrices, self.samples), self.mask)
+
+    @cached_property
+    def _anywhere(self) -> Tensor:
+        return self.mask.any(0)
 
     @property
     def n_coils(self) -> int:

@@ -1,47 +1,49 @@
-"""A volume's reconstruction problem, prepared and solved a few planes at a time to bound memory."""
+"""A volume's reconstruction problem."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Self, TypeVar
 
 import torch
 from torch import Tensor
 
+from lggs_core.batches import Progress, map_planes, silent
 from lggs_core.espirit import upsample_maps
 from lggs_core.kspace import KSpace
 from lggs_core.sampling import is_fully_sampled
 from lggs_core.sense import SenseOperator, subtract_mean
 
-BATCH_PIXELS = {"cpu": 2**16, "cuda": 2**21}
-"""A CPU is fastest while a batch stays in its cache; a GPU needs a large one to be busy."""
-
-
-def batches(shape: tuple[int, ...], device: torch.device) -> list[slice]:
-    """Split the planes of a (plane, row, column) stack."""
-    n_planes, rows, columns = shape
-    size = max(1, BATCH_PIXELS.get(device.type, 2**18) // (rows * columns))
-    return [slice(start, min(start + size, n_planes)) for start in range(0, n_planes, size)]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """y = E x for a stack of planes."""
+    """y = E x for a stack of planes. Whole maps and k-space exist only for the batch in hand."""
 
     kspace: KSpace
     maps: Tensor
     """(plane, set, coil, row, column), on any grid over the field of view."""
 
-    def operators(self, device: torch.device) -> Iterator[tuple[slice, SenseOperator]]:
-        """Each batch of planes with its E, on `device`."""
-        mask = self.kspace.mask
-        has_whole_readouts = torch.equal(mask.any(-1), mask.all(-1))
-        for planes in batches(mask.shape, device):
-            maps = upsample_maps(self.maps[planes].to(device), mask.shape[1:])
-            yield planes, SenseOperator(maps, mask[planes, :, : 1 if has_whole_readouts else None].to(device))
+    device: torch.device
 
-    def adjoints(self, device: torch.device) -> Iterator[tuple[slice, SenseOperator, Tensor]]:
-        """Each batch of planes with its E and Eᴴy (plane, set, row, column)."""
-        for planes, operator in self.operators(device):
-            yield planes, operator, operator.adjoint(self.kspace.dense(planes).to(device))
+    def map(self, work: Callable[[slice, SenseOperator], T], progress: Progress = silent) -> list[T]:
+        """`work` on each batch of planes with its E."""
+
+        def with_operator(planes: slice) -> T:
+            maps = upsample_maps(self.maps[planes].to(self.device), self.kspace.mask.shape[1:])
+            return work(planes, SenseOperator(maps, self._mask[planes].to(self.device)))
+
+        return map_planes(with_operator, self.kspace.mask.shape, self.device, progress)
+
+    def data(self, planes: slice) -> Tensor:
+        """y (plane, coil, row, column)."""
+        return self.kspace.dense(planes, self.device)
+
+    @cached_property
+    def _mask(self) -> Tensor:
+        mask = self.kspace.mask
+        return mask[..., :1] if torch.equal(mask.any(-1), mask.all(-1)) else mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,14 +61,17 @@ class Problem:
     noise_std: float
 
     @classmethod
-    def prepare(cls, encoding: Encoding, scale: float, noise_std: float, device: torch.device) -> "Problem":
+    def prepare(cls, encoding: Encoding, scale: float, noise_std: float) -> Self:
         mask, n_sets = encoding.kspace.mask, encoding.maps.shape[1]
         centred = torch.empty(len(mask), n_sets, *mask.shape[1:], dtype=torch.cfloat)
         mean = torch.zeros(len(mask), n_sets, 1, 1, dtype=torch.cfloat)
         is_aliased = not is_fully_sampled(mask)
-        for planes, operator, adjoint in encoding.adjoints(device):
+
+        def centre(planes: slice, operator: SenseOperator) -> None:
+            adjoint = operator.adjoint(encoding.data(planes)) / scale
             if is_aliased:
-                centred[planes], mean[planes] = subtract_mean(adjoint / scale, operator)
-            else:
-                centred[planes] = adjoint / scale
+                adjoint, mean[planes] = subtract_mean(adjoint, operator)
+            centred[planes] = adjoint
+
+        encoding.map(centre)
         return cls(encoding, centred, mean, scale, noise_std / scale)

@@ -48,8 +48,6 @@ def reconstruct(
     with open_scan(scan) as source:
         context = make_context(source.header, store, subject, device, progress)
         images = list(run(pipeline, _with_progress(source, progress), context))
-    if not images and not context.report.stored:
-        raise LggsError("the scan gave no image")
     if images and output is not None and output_format:
         write_images(images, Path(output), output_format, context)
     return Result(images, context.report)

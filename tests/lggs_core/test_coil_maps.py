@@ -10,7 +10,7 @@ from lggs_core.espirit import espirit, low_resolution, upsample_maps
 from lggs_core.fourier import fft, ifft, resize
 from lggs_core.sense import SenseOperator, merge_sets
 
-NOISE = 1e-3
+NOISE, CPU = 1e-3, torch.device("cpu")
 
 
 def scan(shape=(75, 90), n_coils=8):
@@ -47,26 +47,28 @@ def test_the_blurred_image_is_real_and_positive_whatever_the_phase():
 @pytest.mark.parametrize("n_lines", [5, 8, 12, 24])
 def test_few_lines_give_whole_maps_without_holes(n_lines):
     image, _, kspace = scan()
-    maps = estimate_maps(resize(kspace, (n_lines, 90))[None], NOISE, 0.02, "1")
+    maps = estimate_maps(resize(kspace, (n_lines, 90))[None], NOISE, 0.02, "1", CPU)
     torch.testing.assert_close(upsample_maps(maps, image.shape).abs().norm(dim=2), torch.ones(1, 1, 75, 90))
     assert (combined(kspace, maps).abs() - image.abs()).norm() < 0.06 * image.norm()
 
 
 def test_noise_alone_and_zeros_still_give_finite_maps():
     acs = torch.stack([torch.randn(4, 24, 24, dtype=torch.cfloat), torch.zeros(4, 24, 24)])
-    maps = estimate_maps(acs, 1, 0.02, "auto")
+    maps = estimate_maps(acs, 1, 0.02, "auto", CPU)
     torch.testing.assert_close(maps[:, 0].abs().norm(dim=1), torch.ones(2, 64, 64))
-    assert not maps[:, 1].any()
+    assert maps.shape[1] == 1
 
 
 def test_only_a_folded_head_gets_a_second_set():
     _, _, whole = scan((120, 90))
-    assert not estimate_maps(resize(whole, (24, 90))[None], NOISE, 0.02, "auto")[:, 1].any()
+    assert estimate_maps(resize(whole, (24, 90))[None], NOISE, 0.02, "auto", CPU).shape[1] == 1
     rows = (torch.arange(120) - 60 + 40) % 80
     folded = fft(torch.zeros(8, 80, 90, dtype=torch.cfloat).index_add_(1, rows, ifft(whole)))
     truth = ifft(folded).abs().norm(dim=0)
     one, two = (
-        (combined(folded, estimate_maps(resize(folded, (24, 90))[None], NOISE, 0.02, n)).abs() - truth).norm()
+        (
+            combined(folded, estimate_maps(resize(folded, (24, 90))[None], NOISE, 0.02, n, CPU)).abs() - truth
+        ).norm()
         for n in ("1", "auto")
     )
     assert two < 0.02 * truth.norm()

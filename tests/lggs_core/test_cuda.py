@@ -22,8 +22,8 @@ def test_maps_and_networks_agree_with_the_cpu(is_guided):
     prior = Prior(head.data, (torch.arange(208) < 150).expand(head.grid.shape))
 
     def image_on(device):
-        maps = estimate_maps(kspace.central((24, 208)).to(device), 0.02, 0.02, "auto").cpu()
-        problem = Problem.prepare(Encoding(kspace, maps), 1.0, 0.02, device)
+        maps = estimate_maps(kspace.central((24, 208)), 0.02, 0.02, "auto", device)
+        problem = Problem.prepare(Encoding(kspace, maps, device), 1.0, 0.02)
         guided, unguided = (load_weights(path).network.to(device) for path in (GUIDED, UNGUIDED))
         return run_networks(problem, unguided, (guided, prior) if is_guided else None).image.abs()
 
