@@ -45,9 +45,12 @@ def low_resolution(acs: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 def upsample_maps(maps: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """Maps (plane, set, coil, row, column) on the matrix `shape`, with a first set of unit norm."""
+    """Maps (plane, set, coil, row, column) on the matrix `shape`, orthogonal, the first of unit norm."""
     maps = interpolate(maps, shape)
     maps[:, 0] = _normalise(maps[:, 0])
+    if maps.shape[1] > 1:  # interpolation lets ‖E‖ pass one, and the network's long steps would diverge
+        second = _without(maps[:, 0], maps[:, 1])
+        maps[:, 1] = second / _norm(second).clamp_min(1)
     return maps
 
 
@@ -84,14 +87,15 @@ def _voxel_operators(projector: Tensor) -> Tensor:
 def _second_set(gram: Tensor, first: Tensor) -> Tensor:
     """The strongest direction orthogonal to `first`, faded out where its eigenvalue falls short of one."""
 
-    def deflate(vector: Tensor) -> Tensor:
-        return vector - first * (first.conj() * vector).sum(1, keepdim=True)
-
-    second = deflate(first.roll(COARSE_SIZE // 8, -2) + first.roll(COARSE_SIZE // 8, -1))
+    second = _without(first, first.roll(COARSE_SIZE // 8, -2) + first.roll(COARSE_SIZE // 8, -1))
     for _ in range(N_POWER_STEPS):
-        second = deflate(_apply(gram, _normalise(second)))
+        second = _without(first, _apply(gram, _normalise(second)))
     eigenvalue = _norm(second)
     return _normalise(second) * ((eigenvalue - 0.75) / 0.15).clamp(0, 1)
+
+
+def _without(direction: Tensor, vector: Tensor) -> Tensor:
+    return vector - direction * (direction.conj() * vector).sum(1, keepdim=True)
 
 
 def _apply(gram: Tensor, vector: Tensor) -> Tensor:

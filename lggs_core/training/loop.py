@@ -44,7 +44,7 @@ def train(
         network.zero_grad()
         loss = loss_of(*next(batches))
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 0.1)
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
         for optimiser in optimisers:
             for group in optimiser.param_groups:  # up quickly, hold, then down to zero
                 group["lr"] = group["peak"] * min(0.05 + done / WARM_UP, 1, 1.25 * (1 - done))

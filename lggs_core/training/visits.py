@@ -104,7 +104,7 @@ def _field_of_view(rng: Generator, slab: Slab, shape: tuple[int, int]) -> Tensor
     corners = np.array([[0, 0], slab.planes.shape[1:]])
     extent = (tissue if len(tissue) > 9 else corners) * slab.spacing_mm[1:] @ axes.T
     low, high = np.percentile(extent, [0.2, 99.8], axis=0)
-    zoom = rng.uniform(1, 1.45) if rng.random() < 0.25 else rng.uniform(0.72, 0.96)
+    zoom = rng.uniform(*((0.5, 0.72), (0.72, 0.96), (1, 1.45))[rng.choice(3, p=[0.12, 0.68, 0.2])])
     pixel_mm = float(np.clip((high - low)[0] / zoom / shape[0], 0.55, 1.4))
     slack = np.maximum(high - low - pixel_mm * np.array(shape), 8)
     centre = (low + high) / 2 + slack * rng.uniform(-0.5, 0.5, 2)

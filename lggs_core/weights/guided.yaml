@@ -19,7 +19,8 @@ validation:
   - {files: "ds000011_sub-12_*"}
   - {files: "ds002748_sub-32_*", stripped: true}
 steps: 1000000
-minutes: 4
+minutes: 16
+learning_rate: 0.0015
 batch_size: 16
-reuse: 6
+reuse: 5
 pool_size: 4096

@@ -15,7 +15,8 @@ validation:
   - {files: "ds000011_sub-12_*"}
   - {files: "ds002748_sub-32_*", stripped: true}
 steps: 1000000
-minutes: 3.5
+minutes: 9.5
+learning_rate: 0.0015
 batch_size: 16
 reuse: 6
 pool_size: 4096

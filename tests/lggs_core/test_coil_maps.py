@@ -75,6 +75,12 @@ def test_only_a_folded_head_gets_a_second_set():
     assert two < 0.3 * one
 
 
+def test_two_sets_never_amplify_between_the_coarse_points():
+    maps = upsample_maps(espirit(torch.randn(1, 4, 24, 24, dtype=torch.cfloat), 0.1, n_sets=2), (99, 130))
+    assert maps[:, 1].any()
+    assert torch.linalg.matrix_norm(maps.permute(0, 3, 4, 1, 2), 2).max() < 1 + 1e-5
+
+
 def test_compression_keeps_what_the_svd_keeps():
     samples = torch.randn(2, 7, 7, dtype=torch.cfloat) @ torch.randn(2, 7, 50, dtype=torch.cfloat)
     basis = coil_basis(samples, 3)

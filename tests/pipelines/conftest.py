@@ -1,0 +1,31 @@
+import shutil
+
+import pytest
+
+from lggs_core.simulation.head import Head, axial_grid
+from pipelines.api import reconstruct
+from tests.pipelines.visits import MOVED, visit
+
+
+@pytest.fixture(scope="session")
+def first_visit(tmp_path_factory):
+    """Fully sampled, on another matrix and other slices than the follow-up's."""
+    return visit(tmp_path_factory.mktemp("first") / "first.h5", 1, grid=axial_grid(11, 2.5, 1.1))
+
+
+@pytest.fixture(scope="session")
+def follow_up(tmp_path_factory):
+    path = tmp_path_factory.mktemp("second") / "second.h5"
+    return visit(path, 7, Head(lesion_mm=6, **MOVED), acceleration=8, acs_lines=16)
+
+
+@pytest.fixture(scope="session")
+def _filled_store(first_visit):
+    reconstruct(first_visit.path, store=first_visit.path.parent / "store")
+    return first_visit.path.parent / "store"
+
+
+@pytest.fixture
+def store_with_prior(_filled_store, tmp_path):
+    """A store of the test's own that holds the first visit."""
+    return shutil.copytree(_filled_store, tmp_path / "store-with-prior")
