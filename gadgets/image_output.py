@@ -34,6 +34,8 @@ class ImageOutput:
         return Image(
             pixels=(data if is_complex else data.abs()).contiguous().numpy(force=True),
             grid=item.volume.grid,
+            first_slice=0,
+            full_scale=float(data.abs().max()) or 1,
             frame=item.frame,
             series=series,
             provenance=item.provenance,

@@ -159,12 +159,19 @@ class ExtraSeries:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Image:
-    """A finished volume, ready for any file format or for the wire."""
+    """A finished volume or some consecutive slices of it, ready for any file format or for the wire.
+
+    The parts of a volume come in the order of their slices. `frame.recon_grid` is the whole.
+    """
 
     pixels: np.ndarray
     """(z, y, x), float32 or complex64."""
 
     grid: Grid
+    first_slice: int
+    full_scale: float
+    """The intensity for the top of an integer range: positive, and the same for all parts of a volume."""
+
     frame: Frame
     series: str
     """What it shows: "image" for the reconstruction itself, else the name of an extra series."""

@@ -53,6 +53,8 @@ def make_image(grid=GRID, series="image", prior_generation=None, warnings=(), pi
     return Image(
         pixels=1e-6 * make_exam(grid=grid).image if pixels is None else pixels,
         grid=grid,
+        first_slice=0,
+        full_scale=1.0,
         frame=make_frame(grid),
         series=series,
         provenance=make_provenance(prior_generation),
