@@ -5,7 +5,7 @@ import sys
 import typer
 
 from lggs_core.errors import LggsError
-from pipelines.cli import pipeline, prior, recon, research
+from pipelines.cli import online, pipeline, prior, recon, research
 from pipelines.cli.terminal import printable
 
 app = typer.Typer(
@@ -18,6 +18,8 @@ app = typer.Typer(
 )
 app.command()(research.demo)
 app.command()(recon.recon)
+app.command()(online.serve)
+app.command()(online.send)
 app.command()(recon.inspect)
 app.command()(pipeline.gadgets)
 app.command()(pipeline.check)

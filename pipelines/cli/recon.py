@@ -25,10 +25,14 @@ SubjectOption = Annotated[
 
 def recon(
     scans: Annotated[
-        list[Path], typer.Argument(metavar="SCAN...", help="ISMRMRD files, or folders of them.")
+        list[Path],
+        typer.Argument(metavar="SCAN...", help="ISMRMRD files, folders of them, or - for an MRD stream."),
     ],
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="OUT", help=".h5, .nii, .nii.gz or .png; else a folder.")
+        Path,
+        typer.Option(
+            "--output", "-o", metavar="OUT", help=".h5, .nii, .nii.gz, .png or - (a stream); else a folder."
+        ),
     ],
     pipeline: Annotated[
         str,
@@ -50,11 +54,14 @@ def recon(
     from pipelines.api import reconstruct
     from pipelines.batch import plan_batch
     from pipelines.loading.loader import load_pipeline
+    from pipelines.online.pipes import PIPE, reconstruct_piped
     from pipelines.outputs.files import check_writable
     from prior_store.exporting import staged
 
     chain = load_pipeline(pipeline, parse_settings(settings))
     is_batch = len(scans) > 1 or scans[0].is_dir()
+    if is_batch and PIPE in (*scans, output):
+        raise LggsError("a stream (-) carries one scan")
     if report and report.suffix.lower() != ".json":
         raise LggsError("the report's name must end in .json")
     jobs = plan_batch(scans, output, output_format) if is_batch else [(scans[0], output)]
@@ -64,17 +71,20 @@ def recon(
     reports: dict[str, dict[str, Any]] = {}
     for scan, target in jobs:
         try:
-            with progress_bar() as progress:
-                made = reconstruct(
-                    scan,
-                    target,
-                    pipeline=chain,
-                    store=store,
-                    subject=subject,
-                    device=device,
-                    output_format=output_format,
-                    progress=progress,
-                ).report
+            if PIPE in (scan, target):
+                made = reconstruct_piped(scan, target, chain, store, subject, device, output_format)
+            else:
+                with progress_bar() as progress:
+                    made = reconstruct(
+                        scan,
+                        target,
+                        pipeline=chain,
+                        store=store,
+                        subject=subject,
+                        device=device,
+                        output_format=output_format,
+                        progress=progress,
+                    ).report
         except LggsError as error:
             if not is_batch:
                 raise LggsError(f"{scan}: {error}") from error
@@ -83,7 +93,7 @@ def recon(
             continue
         for warning in made.warnings:
             warn(f"{scan}: {warning}" if is_batch else warning)
-        typer.echo(printable(f"{target if made.volumes else scan}: {made.summary()}"))
+        typer.echo(printable(f"{target if made.volumes else scan}: {made.summary()}"), err=target == PIPE)
         reports[target.name] = made.as_dict()
 
     if report:

@@ -26,6 +26,14 @@ def load_pipeline(
     name_or_path: str | Path = "lggs", settings: Mapping[str, object] | None = None
 ) -> Pipeline:
     """A shipped pipeline or an XML file. `settings` replace its values, by "GADGET.PROPERTY"."""
+    entries, folder = read_pipeline(name_or_path)
+    for key, value in (settings or {}).items():
+        override(entries, key, str(value))
+    return build_pipeline(entries, folder)
+
+
+def read_pipeline(name_or_path: str | Path) -> tuple[list[Entry], Path]:
+    """The gadgets as written, and the folder that their paths and modules are relative to."""
     path = SHIPPED.get(str(name_or_path), Path(name_or_path))
     if not path.suffix and not path.exists():
         raise LggsError(unknown("pipeline", str(name_or_path), SHIPPED))
@@ -36,17 +44,20 @@ def load_pipeline(
         raise LggsError(f"{path}: {error.strerror}") from error
     if len(xml) > MAX_BYTES:
         raise LggsError(f"{path}: not a pipeline file: it is larger than 1 MB")
-    entries = read_entries(xml, str(path))
-    for key, value in (settings or {}).items():
-        _override(entries, key, str(value))
-    pipeline = {entry.name: _build(entry, path.parent) for entry in entries}
+    return read_entries(xml, str(path)), path.parent
+
+
+def build_pipeline(entries: list[Entry], folder: Path | None) -> Pipeline:
+    """Without a `folder` the entries are not from a local file, and may name neither modules nor paths."""
+    pipeline = {entry.name: _build(entry, folder) for entry in entries}
     _check_order(entries, pipeline)
     return pipeline
 
 
-def _override(entries: list[Entry], key: str, value: str) -> None:
+def override(entries: list[Entry], key: str, value: str, origin: str = "--set") -> str:
+    """Replace one property, and return its name as "GadgetClass.property"."""
     gadget, _, name = key.rpartition(".")
-    place = f"--set {key}"
+    place = f"{origin} {key}"
     chosen = [e for e in entries if e.name == gadget] or [e for e in entries if e.classname == gadget]
     if not gadget:
         raise LggsError(f"{place}: write it as GADGET.PROPERTY=VALUE")
@@ -58,9 +69,10 @@ def _override(entries: list[Entry], key: str, value: str) -> None:
             f"{place}: several gadgets are {gadget}; choose from {', '.join(e.name for e in chosen)}"
         )
     chosen[0].properties[name] = Setting(value, place, is_from_file=False)
+    return f"{chosen[0].classname}.{name}"
 
 
-def _build(entry: Entry, folder: Path) -> Gadget:
+def _build(entry: Entry, folder: Path | None) -> Gadget:
     try:
         gadget = find_gadget(entry.classname, folder)
     except LggsError as error:
@@ -85,7 +97,7 @@ def _build(entry: Entry, folder: Path) -> Gadget:
         raise LggsError(f"{place}: {entry.classname}: {error}") from error
 
 
-def _convert(name: str, setting: Setting, kind: Any, folder: Path) -> Any:
+def _convert(name: str, setting: Setting, kind: Any, folder: Path | None) -> Any:
     adapter = TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False))
     if not setting.value:
         with suppress(ValidationError):  # an empty value unsets an optional property
@@ -96,6 +108,8 @@ def _convert(name: str, setting: Setting, kind: Any, folder: Path) -> Any:
         reason = error.errors()[0]["msg"].partition(", unable")[0].replace("Input", "it")
         raise LggsError(f"{setting.place}: {name} cannot be {setting.value!r}: {reason}") from error
     if isinstance(value, Path):
+        if folder is None:
+            raise LggsError(f"{setting.place}: {name} is a path, which only a local pipeline file may name")
         return (folder if setting.is_from_file else Path()) / value.expanduser()
     return value
 

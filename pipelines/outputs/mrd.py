@@ -1,25 +1,48 @@
 """ISMRMRD images: one per slice, each with its own position."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from itertools import count
 from pathlib import Path
 
 import h5py
 import ismrmrd
 import numpy as np
+from defusedxml.ElementTree import fromstring
 
 from gadgets.context import Context
+from gadgets.header import Header
 from gadgets.items import Image
 
+DEFAULT_BITS = 12
+MAX_BRIGHTENING = 1.25
+"""A volume this much brighter than its integer series starts another, rather than being clipped."""
+
 _COPIED = ("measurement_uid", "patient_table_position", "acquisition_time_stamp", "physiology_time_stamp")
+_GADGETRON_NAMES = {
+    "DataRole": "GADGETRON_DataRole",
+    "SequenceDescriptionAdditional": "GADGETRON_SeqDescription",
+}
+
+Meta = dict[str, str | list[str]]
+
+
+@dataclass
+class _Series:
+    number: int
+    full_scale: float
+    n_images: int = 0
 
 
 def write_mrd(images: list[Image], path: Path, context: Context) -> None:
+    write_messages(as_messages(images), path, context.header)
+
+
+def write_messages(messages: Iterable[ismrmrd.Image], path: Path, header: Header) -> None:
     with ismrmrd.Dataset(path, "dataset") as dataset:
-        dataset.write_xml_header(context.header.xml)
-        for message in as_messages(images):
+        dataset.write_xml_header(header.xml)
+        for message in messages:
             dataset.append_image(f"image_{message.image_series_index}", message)
 
 
@@ -32,23 +55,59 @@ def holds_only_images(path: Path) -> bool:
         return path.stat().st_size == 0
 
 
-def as_messages(images: Iterable[Image]) -> Iterator[ismrmrd.Image]:
-    """Clients append a series to one array, so a series never mixes shapes or kinds of image."""
-    numbers: dict[tuple[object, ...], int] = {}
-    n_sent: Counter[int] = Counter()
+def bits_stored(header: Header) -> int:
+    """The depth of the scanner's integer images."""
+    for parameter in fromstring(header.xml).iterfind("{*}userParameters/{*}userParameterLong"):
+        name, value = (parameter.findtext(f"{{*}}{tag}", "").strip() for tag in ("name", "value"))
+        if name == "BitsStored" and value in map(str, range(8, 17)):
+            return int(value)
+    return DEFAULT_BITS
+
+
+def as_messages(images: Iterable[Image], n_bits: int | None = None) -> Iterator[ismrmrd.Image]:
+    """With `n_bits`, magnitudes become uint16 below 2**n_bits, on one scale for a whole series.
+
+    Clients append a series to one array, so a series never mixes shapes or kinds of image.
+    """
+    current: dict[tuple[object, ...], _Series] = {}
+    numbers = count()
     for image in images:
         key = image.series, image.frame.counters.stack, image.pixels.shape[1:]
-        series, meta = numbers.setdefault(key, len(numbers)), _meta(image)
-        for z in range(len(image.pixels)):
-            n_sent[series] += 1
-            message = _slice(image, z, series, n_sent[series])
-            message.attribute_string = meta
+        top = 2**n_bits - 1 if n_bits and not np.iscomplexobj(image.pixels) else None
+        if key not in current or (top and image.full_scale > MAX_BRIGHTENING * current[key].full_scale):
+            current[key] = _Series(next(numbers), image.full_scale)
+        series, meta = current[key], _meta(image)
+        for z, pixels in enumerate(image.pixels):
+            series.n_images += 1
+            if top:
+                pixels, shown = _as_integers(pixels, top, series.full_scale, meta)
+            else:
+                shown = meta | _window(pixels, image.full_scale)
+            message = _slice(image, z, pixels, series)
+            message.meta = shown
             yield message
 
 
-def _slice(image: Image, z: int, series: int, number: int) -> ismrmrd.Image:
+def _as_integers(pixels: np.ndarray, top: int, full_scale: float, meta: Meta) -> tuple[np.ndarray, Meta]:
+    levels = np.rint(pixels * (top / full_scale))
+    meta = meta | {"LGGS_IntensityPerLevel": f"{full_scale / top:.9g}"}
+    if n_clipped := np.count_nonzero(levels > top):
+        meta["ImageComments"] = f"WARNING: {n_clipped} pixels are clipped at {top}. {meta['ImageComments']}"
+    integers = levels.clip(0, top).astype(np.uint16)
+    return integers, meta | _window(integers, top)
+
+
+def _window(pixels: np.ndarray, full_scale: float) -> Meta:
+    """From the slice alone, as later ones may not exist yet. The floor keeps an empty slice dark."""
+    white = max(float(np.percentile(np.abs(pixels), 99.5)), full_scale / 10)
+    if pixels.dtype == np.uint16:
+        white = 2 * round(white / 2)  # scanners read both values as integers
+    return {"WindowCenter": f"{white / 2:.6g}", "WindowWidth": f"{white:.6g}"}
+
+
+def _slice(image: Image, z: int, pixels: np.ndarray, series: _Series) -> ismrmrd.Image:
     grid, frame = image.grid, image.frame
-    message = ismrmrd.Image.from_array(image.pixels[None, z : z + 1], transpose=False)
+    message = ismrmrd.Image.from_array(pixels[None, None], transpose=False)
     _, rows, columns = grid.shape
     slice_dir, phase_dir, read_dir = grid.directions
     fields = {name: frame.head[name] for name in _COPIED} | {
@@ -57,11 +116,11 @@ def _slice(image: Image, z: int, series: int, number: int) -> ismrmrd.Image:
         "phase_dir": phase_dir,
         "slice_dir": slice_dir,
         "field_of_view": [columns * grid.spacing_mm[2], rows * grid.spacing_mm[1], frame.slice_thickness_mm],
-        "slice": z,
+        "slice": image.first_slice + z,
         **{name: getattr(frame.counters, name) for name in ("repetition", "contrast", "phase", "set")},
         "image_type": ismrmrd.IMTYPE_COMPLEX if np.iscomplexobj(image.pixels) else ismrmrd.IMTYPE_MAGNITUDE,
-        "image_series_index": series,
-        "image_index": number,
+        "image_series_index": series.number,
+        "image_index": series.n_images,
     }
     for name, value in fields.items():
         plain = np.asarray(value).tolist()
@@ -69,11 +128,19 @@ def _slice(image: Image, z: int, series: int, number: int) -> ismrmrd.Image:
     return message
 
 
-def _meta(image: Image) -> str:
-    provenance, (_, phase_dir, read_dir) = image.provenance, image.grid.directions
-    white = float(np.percentile(np.abs(image.pixels), 99.5))
+def _meta(image: Image) -> Meta:
+    provenance, (slice_dir, phase_dir, read_dir) = image.provenance, image.grid.directions
     label = "LGGS_GUIDED" if provenance.prior else "LGGS_UNGUIDED"
-    meta = {
+    volume = {
+        "series": image.series,
+        "stack": image.frame.counters.stack,
+        "is_3d": bool(image.frame.is_3d),
+        "shape": image.frame.recon_grid.shape,
+        "affine": image.frame.recon_grid.affine.tolist(),
+        "full_scale": float(image.full_scale),
+        "warnings": image.warnings,
+    }
+    meta: Meta = {
         "DataRole": "Image",
         "ImageProcessingHistory": ["LGGS", "PRIOR_GUIDED" if provenance.prior else "UNGUIDED"],
         "SequenceDescriptionAdditional": label if image.series == "image" else f"LGGS_{image.series.upper()}",
@@ -82,10 +149,9 @@ def _meta(image: Image) -> str:
         ),
         "ImageRowDir": [f"{value:.9f}" for value in read_dir],
         "ImageColumnDir": [f"{value:.9f}" for value in phase_dir],
+        "ImageSliceDir": [f"{value:.9f}" for value in slice_dir],
         "Keep_image_geometry": "1",
-        "WindowCenter": f"{white / 2:.6g}",
-        "WindowWidth": f"{white:.6g}",
         "LGGS_Provenance": json.dumps(asdict(provenance)),
+        "LGGS_Volume": json.dumps(volume),
     }
-    # Character references keep the text ASCII, so its length in characters is its length in bytes.
-    return ismrmrd.Meta(meta).serialize().encode("ascii", "xmlcharrefreplace").decode()
+    return meta | {prefixed: meta[name] for name, prefixed in _GADGETRON_NAMES.items()}

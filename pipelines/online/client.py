@@ -1,0 +1,135 @@
+"""Sending a raw file to an MRD server, as a scanner would."""
+
+import json
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from xml.etree.ElementTree import ParseError
+
+import ismrmrd
+import numpy as np
+
+from gadgets.assembly import flags
+from lggs_core.errors import LggsError
+from pipelines.mrd_file import Scan
+from pipelines.online.wire import Id, Message, encode, read_messages
+
+TICK_S = 0.0025
+"""The unit of Siemens' time stamps."""
+
+MAX_PAUSE_S = 30
+
+Timed = Iterator[tuple[float, bytes]]
+"""Messages, each with the seconds after the start at which it is due."""
+
+
+def opening(scan: Scan, pipeline: str = "default", parameters: Mapping[str, object] | None = None) -> bytes:
+    """The config, by name or as the text of a local file, then the header and any parameters."""
+    if pipeline.endswith(".xml") and Path(pipeline).is_file():
+        try:
+            config = encode(Id.CONFIG_TEXT, Path(pipeline).read_bytes())
+        except OSError as error:
+            raise LggsError(f"{pipeline}: {error.strerror}") from None
+    else:
+        config = encode(Id.CONFIG_NAME, pipeline.encode(errors="replace"))
+    text = json.dumps({"version": "1.1.0", "parameters": dict(parameters or {})})
+    return (
+        config + encode(Id.HEADER, scan.header.xml) + (encode(Id.TEXT, text.encode()) if parameters else b"")
+    )
+
+
+def timed_readouts(scan: Scan, pace: bool = False, duration_s: float = 0) -> Timed:
+    """Evenly over `duration_s`, or with `pace` as their time stamps say."""
+    due_s, last_stamp = 0.0, None
+    for block in scan.readouts():
+        pauses_s = np.full(len(block.heads), duration_s / scan.n_readouts)
+        stamps = block.heads["acquisition_time_stamp"].astype(int)
+        # Noise may stem from another measurement, and the clock restarts at midnight.
+        if pace and (is_timed := ~flags.has(block.heads, flags.NOISE)).any():
+            ticks = np.diff(
+                stamps[is_timed], prepend=stamps[is_timed][0] if last_stamp is None else last_stamp
+            )
+            pauses_s[is_timed], last_stamp = (ticks * TICK_S).clip(0, MAX_PAUSE_S), stamps[is_timed][-1]
+        for head, data, pause_s in zip(block.heads, block.data.numpy(), pauses_s.tolist(), strict=True):
+            trajectory = bytes(4 * data.shape[1] * int(head["trajectory_dimensions"]))  # lggs uses none
+            yield (due_s := due_s + pause_s), encode(Id.READOUT, head.tobytes() + trajectory + data.tobytes())
+
+
+def exchange(
+    address: tuple[str, int],
+    first: bytes,
+    readouts: Iterable[tuple[float, bytes]],
+    on_text: Callable[[str, str], None] = lambda level, text: None,
+) -> Iterator[ismrmrd.Image]:
+    """The images as they arrive. An error from the server, or an end without CLOSE, raises."""
+    try:
+        server = socket.create_connection(address, 10)
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise LggsError(f"cannot connect to {address[0]}:{address[1]}: {reason}") from None
+    server.settimeout(None)
+    server.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    stop = threading.Event()
+    with server, server.makefile("rb") as stream, ThreadPoolExecutor(1) as pool:
+        sending = pool.submit(_send, server, first, readouts, stop)
+        try:
+            with suppress(OSError):
+                if not stream.peek(1):
+                    raise LggsError("the server hung up without an answer")
+            for message in read_messages(stream):
+                if message.id is Id.IMAGE:
+                    yield _image(message)
+                elif message.id in (Id.TEXT, Id.ERROR):
+                    on_text(*_remark(message))
+        finally:
+            stop.set()
+            with suppress(OSError):
+                server.shutdown(socket.SHUT_RDWR)
+            was_sent = sending.result()  # a damaged file is the cause of whatever the server then said
+    if not was_sent:
+        raise LggsError("the server closed the connection before the scan was sent")
+
+
+def _send(
+    server: socket.socket, first: bytes, readouts: Iterable[tuple[float, bytes]], stop: threading.Event
+) -> bool:
+    start = time.monotonic()
+    try:
+        server.sendall(first)
+        for due_s, message in readouts:
+            if stop.wait(start + due_s - time.monotonic()):
+                return False
+            server.sendall(message)
+        server.sendall(encode(Id.CLOSE))
+    except OSError:
+        return False
+    except BaseException:
+        with suppress(OSError):
+            server.shutdown(socket.SHUT_WR)  # without CLOSE, so that half a scan is never stored
+        raise
+    return True
+
+
+def _image(message: Message) -> ismrmrd.Image:
+    try:
+        return ismrmrd.Image.from_bytes(message.body)
+    except (ValueError, AssertionError, ParseError):
+        raise LggsError("the server sent an image that cannot be read") from None
+
+
+def _remark(message: Message) -> tuple[str, str]:
+    """Its level and text. Gadgetron writes errors as `[location] ERROR: ...`."""
+    whole = " ".join(message.text.split())
+    level, _, text = whole.partition(" ")
+    if level in ("ERROR", "CRITICAL"):
+        raise LggsError(f"the server reports: {text}")
+    if level in ("DEBUG", "INFO", "WARNING"):
+        return level, text
+    if message.id is Id.ERROR or "ERROR" in whole:
+        raise LggsError(f"the server reports: {whole}")
+    return "INFO", whole

@@ -1,0 +1,102 @@
+"""One peer's socket: what may be said to it, and how to hang up without losing the last words."""
+
+import logging
+import math
+import re
+import socket
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from lggs_core.errors import LggsError
+from pipelines.online.inbox import Inbox
+from pipelines.online.limits import Limits
+from pipelines.online.wire import Id, encode
+
+log = logging.getLogger("lggs.online")
+
+_FOLDERS = re.compile(r"(?<![\w<./])/(?:[^\s/:]+/)+")
+
+
+class Connection:
+    def __init__(self, peer: socket.socket, limits: Limits, label: str, is_parent: bool = False) -> None:
+        """`is_parent`: the Gadgetron that started this process, which applies no time limits of ours."""
+        self.is_gadgetron = is_parent
+        """Gadgetron dies of text messages, and clients die of its error message."""
+
+        self.has_failed = False
+        self._socket, self._label = peer, label
+        self._linger_s = min(limits.linger_s, limits.idle_s)
+        peer.settimeout(None if is_parent else limits.idle_s)
+        peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        idle_s = math.inf if is_parent else limits.idle_s
+        self.inbox = Inbox(cast(BinaryIO, peer.makefile("rb", 2**20)), limits.queue_bytes, idle_s)
+
+    def send(self, message: bytes) -> None:
+        try:
+            self._socket.sendall(message)
+        except OSError as error:
+            self._shut(socket.SHUT_RDWR)  # whatever followed half a message would be taken for its pixels
+            raise LggsError(f"the peer stopped taking results: {error.strerror or 'it stalled'}") from None
+
+    def tell(self, level: int, text: str) -> None:
+        """The log, and the peer if it can take it."""
+        text = presentable(text)
+        log.log(level, "%s: %s", self._label, text)
+        with suppress(LggsError):
+            if not self.is_gadgetron:
+                self.send(as_text(level, text))
+            elif level >= logging.ERROR:
+                self.send(encode(Id.ERROR, text.encode()))
+
+    @contextmanager
+    def closing(self) -> Iterator[None]:
+        """End with CLOSE, and before it an error if anything went wrong."""
+        try:
+            yield
+        except Exception as error:
+            self.has_failed = True
+            self.inbox.discard()
+            self.tell(logging.ERROR, _explained(error))
+        with suppress(LggsError):
+            self.send(encode(Id.CLOSE))
+        self._hang_up()
+
+    def _hang_up(self) -> None:
+        """Closing with unread input resets the connection, which can destroy what was just sent."""
+        deadline = time.monotonic() + self._linger_s
+        self._shut(socket.SHUT_WR)
+        if not self.inbox.wait_for_close(self._linger_s):
+            with suppress(OSError):
+                while (left_s := deadline - time.monotonic()) > 0:
+                    self._socket.settimeout(left_s)
+                    if not self._socket.recv(2**20):
+                        break
+        self._shut(socket.SHUT_RDWR)  # wakes a reader that is still waiting
+
+    def _shut(self, how: int) -> None:
+        with suppress(OSError):
+            self._socket.shutdown(how)
+
+
+def as_text(level: int, text: str) -> bytes:
+    """Scanners read the level from the first 8 characters; Gadgetron's client prints up to the NUL."""
+    return encode(Id.TEXT, f"{logging.getLevelName(level):8} {text}\n\0".encode())
+
+
+def presentable(text: str) -> str:
+    """One bounded line without this machine's folders. Parts of it may come from the peer."""
+    return _FOLDERS.sub("", "".join(each if each.isprintable() else "?" for each in text[:2000]))
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, LggsError):
+        return str(error)
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return "the server ran out of memory"
+    # Any other message may quote data or paths, so only the place is given.
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"internal error: {type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"

@@ -1,0 +1,88 @@
+"""Saving a server's slices, in the formats and with the provenance that a replay of the file would give."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import ismrmrd
+import numpy as np
+import torch
+
+from gadgets.items import Counters, Frame, Image
+from gadgets.report import PriorUse, Provenance, Report
+from lggs_core.errors import LggsError
+from lggs_core.geometry import Grid
+from pipelines.api import make_context
+from pipelines.mrd_file import Scan
+from pipelines.outputs.files import Format, write_images
+from pipelines.outputs.mrd import write_messages
+from prior_store.exporting import staged
+
+
+@dataclass
+class _ServersReport(Report):
+    said: str = ""
+
+    def summary(self) -> str:
+        return self.said
+
+
+def save_received(
+    messages: list[ismrmrd.Image], path: Path, kind: Format, scan: Scan, subject: str | None, summary: str
+) -> list[str]:
+    """Returns any warnings of the writer."""
+    if kind == "mrd":
+        if len({(m.image_series_index, m.data.shape, m.data_type) for m in messages}) > len(
+            {m.image_series_index for m in messages}
+        ):
+            raise LggsError("the server mixed shapes or types in one series, which ISMRMRD files cannot hold")
+        with staged(path) as temporary:
+            write_messages(messages, temporary, scan.header)
+        return []
+    context = replace(make_context(scan.header, None, subject, "cpu"), report=_ServersReport(said=summary))
+    for block in scan.readouts():  # so that an import of these files knows which scan they show
+        context.fingerprint.add(block.data.numpy())
+    write_images(as_volumes(messages), path, kind, context)
+    return context.report.warnings
+
+
+def as_volumes(messages: list[ismrmrd.Image]) -> list[Image]:
+    """The inverse of `as_messages`."""
+    volumes: dict[tuple[object, ...], list[ismrmrd.Image]] = defaultdict(list)
+    for each in messages:
+        volumes[each.image_series_index, each.repetition, each.contrast, each.phase, each.set].append(each)
+    try:
+        return [_volume(slices) for slices in volumes.values()]
+    except (LookupError, TypeError, ValueError):
+        raise LggsError("these are not whole volumes from lggs, so they can only be saved as .h5") from None
+
+
+def _volume(slices: list[ismrmrd.Image]) -> Image:
+    last = slices[-1]
+    about, made = json.loads(last.meta["LGGS_Volume"]), json.loads(last.meta["LGGS_Provenance"])
+    grid = Grid(tuple(about["shape"]), np.array(about["affine"], float).reshape(4, 4))
+    pixels = np.concatenate([each.data[0] for each in slices])
+    if pixels.shape != grid.shape or [each.slice for each in slices] != list(range(len(slices))):
+        raise ValueError("slices are missing")
+    if pixels.dtype == np.uint16:
+        pixels = pixels * np.float32(last.meta["LGGS_IntensityPerLevel"])
+    frame = Frame(
+        grid=grid,
+        recon_grid=grid,
+        is_3d=about["is_3d"],
+        slice_thickness_mm=last.field_of_view[2],
+        echo=torch.ones(grid.shape[2], dtype=torch.bool),
+        counters=Counters(last.repetition, last.contrast, last.phase, last.set, about["stack"]),
+        head=np.zeros(1, ismrmrd.hdf5.acquisition_header_dtype)[0],
+    )
+    return Image(
+        pixels=pixels,
+        grid=grid,
+        first_slice=0,
+        full_scale=about["full_scale"],
+        frame=frame,
+        series=about["series"],
+        provenance=Provenance(**made | {"prior": made["prior"] and PriorUse(**made["prior"])}),
+        warnings=tuple(about["warnings"]),
+    )

@@ -1,0 +1,89 @@
+"""One conversation with a peer, from its first message to the last image."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from gadgets.header import Header, parse_header
+from gadgets.items import Readouts
+from lggs_core.errors import LggsError
+from pipelines.api import make_context
+from pipelines.loading.loader import Pipeline
+from pipelines.online import gadgetron
+from pipelines.online.catalogue import Catalogue
+from pipelines.online.connection import Connection
+from pipelines.online.incoming import Incoming
+from pipelines.online.limits import Capacity, Limits
+from pipelines.online.parameters import Parameters
+from pipelines.online.wire import Id, Message, encode
+from pipelines.outputs.mrd import as_messages, bits_stored
+from pipelines.runner import run
+
+
+class Service:
+    """What the operator chose. One instance serves any number of connections at once."""
+
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        limits: Limits,
+        store: Path | None = None,
+        device: str = "auto",
+        integers: bool = False,
+    ) -> None:
+        self.catalogue, self.limits = catalogue, limits
+        self._store, self._device, self._integers = store, device, integers
+        self._capacity = Capacity(limits)
+
+    def serve_client(self, connection: Connection) -> None:
+        """A client, a scanner, or Gadgetron's <connect>."""
+        incoming = Incoming(
+            connection.inbox,
+            lambda query: connection.send(gadgetron.response(query, self.catalogue.names, self.limits)),
+        )
+        connection.inbox.expect("the header", self.limits.opening_s)
+        config = incoming.config() or Message(Id.CONFIG_NAME, b"default")
+        connection.is_gadgetron = gadgetron.is_from_gadgetron(config)
+        # The config is judged only after a header. Gadgetron's client first asks about noise with a
+        # config and no header, and there any text would abort it, while a bare CLOSE lets it go on.
+        if header := incoming.header():
+            connection.inbox.expect("the end of the scan", self.limits.scan_s)
+            self._reconstruct(connection, incoming, config, header)
+
+    def serve_parent(self, connection: Connection, config: bytes, header: bytes) -> None:
+        """Gadgetron's <execute>, whose config and header the `gadgetron` package has read already."""
+        message = Message(Id.CONFIG_TEXT, config.rstrip(b"\0"))
+        self._reconstruct(connection, Incoming(connection.inbox), message, parse_header(header))
+
+    def _reconstruct(
+        self, connection: Connection, incoming: Incoming, config: Message, header: Header
+    ) -> None:
+        with self._capacity.admit() as charge:
+            parameters = incoming.parameters()
+            pipeline = self._pipeline(config, parameters)
+            context = make_context(header, self._store, parameters.subject, self._device)
+            parameters.warn(context.report)
+            n_bits = bits_stored(header) if self._wants_integers(config, parameters) else None
+            for image in as_messages(run(pipeline, _charged(incoming.readouts(), charge), context), n_bits):
+                connection.send(encode(Id.IMAGE, image.to_bytes()))
+        for warning in context.report.warnings:
+            connection.tell(logging.WARNING, warning)
+        connection.tell(logging.INFO, context.report.summary())
+
+    def _pipeline(self, config: Message, parameters: Parameters) -> Pipeline:
+        if parameters.config or config.id is Id.CONFIG_NAME:
+            return self.catalogue.by_name(parameters.config or config.text, parameters.settings)
+        if b"<gadget" not in config.body:
+            raise LggsError("the config lists no <gadget>: they belong in the external's <configuration>")
+        return self.catalogue.by_text(config.body, parameters.settings)
+
+    def _wants_integers(self, config: Message, parameters: Parameters) -> bool:
+        if parameters.integers is not None:
+            return parameters.integers
+        return self._integers or config.text == "openrecon"
+
+
+def _charged(blocks: Iterable[Readouts], charge: Callable[[int], None]) -> Iterator[Readouts]:
+    for block in blocks:
+        charge(block.data.nbytes + block.heads.nbytes)
+        yield block
