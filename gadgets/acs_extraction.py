@@ -18,6 +18,7 @@ class AcsExtraction:
 
     takes: ClassVar[tuple[type, ...]] = (Measurement,)
     gives: ClassVar[tuple[type, ...]] = (Calibrated,)
+    rehearses: ClassVar[bool] = True
 
     max_lines: int = 32
     """The most lines to take along each phase direction."""

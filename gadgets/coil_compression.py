@@ -16,6 +16,7 @@ class CoilCompression:
 
     takes: ClassVar[tuple[type, ...]] = (Measurement,)
     gives: ClassVar[tuple[type, ...]] = (Measurement,)
+    rehearses: ClassVar[bool] = True
 
     n_coils: int = 12
     """Virtual coils to keep. A scan with no more than this is left unchanged."""

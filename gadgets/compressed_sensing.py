@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
+from torch import Tensor
 
 from gadgets.context import Context
 from gadgets.finishing import finish, unguided_provenance
@@ -36,24 +37,32 @@ class CompressedSensing:
 
     def __call__(self, items: Iterable[object], context: Context) -> Iterator[object]:
         for item in items:
-            yield self._reconstruct(item, context) if isinstance(item, Calibrated) else item
+            if isinstance(item, Calibrated):
+                yield from self._reconstruct(item, context)
+            else:
+                yield item
 
-    def _reconstruct(self, item: Calibrated, context: Context) -> Reconstruction:
+    def _reconstruct(self, item: Calibrated, context: Context) -> Iterator[Reconstruction]:
         measurement, kspace = item.measurement, item.measurement.kspace
         is_whole = is_fully_sampled(kspace.mask)
         weight, n_iterations = (0, 1) if is_whole else (self.weight, self.n_iterations)
-        blurred = torch.stack(
-            [low_resolution(acs, kspace.mask.shape[1:]).abs().norm(dim=0) for acs in item.acs]
-        )
+
+        def blur(block: Tensor) -> Tensor:
+            return torch.stack(
+                [low_resolution(acs, kspace.mask.shape[1:]).abs().norm(dim=0) for acs in block]
+            )
+
+        blurred = blur(item.acs)
         scale = intensity_scale(blurred) or 1
-        planes = []
-        for n, (mask, acs) in enumerate(zip(kspace.mask, item.acs, strict=True)):
-            data = kspace.dense(slice(n, n + 1))[0]
-            planes.append(scale * l1_wavelet(data / scale, mask, acs / scale, weight, n_iterations))
-            context.progress("Compressed sensing", n + 1, len(item.acs))
+        if not measurement.reference.is_own:  # another contrast says nothing of this one's brightness
+            blurred = blur(kspace.central(item.acs.shape[2:])) * measurement.nominal_acceleration
+
+        def planes() -> Iterator[Tensor]:
+            for n, (mask, acs) in enumerate(zip(kspace.mask, item.acs, strict=True)):
+                data = kspace.dense(slice(n, n + 1))[0]
+                yield scale * l1_wavelet(data / scale, mask, acs / scale, weight, n_iterations)[None]
+                context.progress("Compressed sensing", n + 1, len(item.acs))
+
         method = "coil combination" if is_whole else "L1-wavelet compressed sensing"
-        return Reconstruction(
-            volume=finish(torch.stack(planes), measurement, is_completed=False),
-            frame=measurement.frame,
-            provenance=unguided_provenance(measurement, method, "this pipeline uses no prior"),
-        )
+        provenance = unguided_provenance(measurement, method, "this pipeline uses no prior")
+        return finish(planes(), measurement, provenance, blurred, is_completed=False)

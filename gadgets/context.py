@@ -2,13 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import torch
 
 from gadgets.fingerprint import Fingerprint
 from gadgets.header import Header
+from gadgets.memo import Memo
 from gadgets.report import Report
 from prior_store.store import PriorStore
+
+T = TypeVar("T")
 
 Progress = Callable[[str, int, int], None]
 """Told the name of a step, how much of it is done, and its total."""
@@ -25,3 +29,15 @@ class Context:
     report: Report = field(default_factory=Report)
     fingerprint: Fingerprint = field(default_factory=Fingerprint)
     progress: Progress = lambda step, done, total: None
+    is_live: bool = False
+    """Whether readouts come at a scanner's pace, which leaves time to rehearse; see `pipelines.runner`."""
+
+    is_rehearsal: bool = False
+    memo: Memo = field(default_factory=Memo)
+
+    def once(self, function: Callable[..., T], *arguments: object, **reporting: Callable) -> T:
+        """`function(*arguments, **reporting)`, unless a rehearsal has done just that.
+
+        The result must depend on nothing but `arguments`, and neither may be changed afterwards.
+        """
+        return self.memo.call(function, arguments, reporting, keep=self.is_rehearsal)

@@ -11,7 +11,7 @@ from prior_store.subjects import without_identifiers
 
 
 def describe_volume(frame: Frame, context: Context) -> ExamInfo:
-    """What is known before reconstruction. The readouts must have ended, for the fingerprint's sake."""
+    """What is known before reconstruction. Its `source` is right only once the readouts have ended."""
     header, counters = context.header, frame.counters
 
     def of_this_contrast(values: tuple[float, ...]) -> float | None:

@@ -1,9 +1,12 @@
 """The steps that every kind of reconstruction ends with."""
 
+from collections.abc import Iterable, Iterator
+
+import numpy as np
 import torch
 from torch import Tensor
 
-from gadgets.items import Frame, Measurement
+from gadgets.items import Frame, Measurement, Reconstruction
 from gadgets.report import Provenance
 from lggs_core.errors import LggsError
 from lggs_core.kspace import to_volume
@@ -12,24 +15,55 @@ from lggs_core.regrid import to_recon_grid
 from lggs_core.sampling import effective_acceleration
 from lggs_core.volume import Volume
 
+HEADROOM = 4
+"""The full scale over the blurred image's peak. Blurring dims what is small and bright, such as fat."""
 
-def finish(planes: Tensor, measurement: Measurement, *, is_completed: bool) -> Volume:
-    """A complex image (plane, row, column) as the volume that the scan asked for.
 
-    `is_completed` says that the solver has filled in a one-sided mask itself. It never sees the asymmetric
-    echo of a 3D scan, whose planes lie across the readout.
+def finish(
+    batches: Iterable[Tensor],
+    measurement: Measurement,
+    provenance: Provenance,
+    blurred: Tensor,
+    *,
+    is_completed: bool,
+) -> Iterator[Reconstruction]:
+    """Consecutive batches of a complex image (plane, row, column) as the slices that the scan asked for.
+
+    `blurred` is the volume's magnitude as its calibration band shows it. `is_completed` says that the solver
+    has filled in a one-sided mask itself. It never sees the asymmetric echo of a 3D scan, whose planes lie
+    across the readout and the slices; such a scan leaves whole.
     """
-    frame, mask = measurement.frame, measurement.kspace.mask
-    if not torch.isfinite(planes).all():
-        raise LggsError("the reconstruction is not finite, so no image was made")
-    if not is_completed:
-        planes = complete(complete(planes, mask.any((0, 2)), 1), mask.any((0, 1)), 2)
-    return on_recon_grid(complete(planes, frame.echo, 0) if frame.is_3d else planes, frame)
+    frame, measured = measurement.frame, measurement.kspace.mask.any(0)
+    first_slice, top = 0, full_scale(blurred)
+    for planes in [torch.cat([*batches])] if frame.is_3d else batches:
+        _check_finite(planes)
+        if not is_completed:
+            planes = complete(complete(planes, measured.any(1), 1), measured.any(0), 2)
+        volume = on_recon_grid(complete(planes, frame.echo, 0) if frame.is_3d else planes, frame, first_slice)
+        yield Reconstruction(
+            volume=volume, frame=frame, provenance=provenance, first_slice=first_slice, full_scale=top
+        )
+        first_slice += len(volume.data)
 
 
-def on_recon_grid(planes: Tensor, frame: Frame) -> Volume:
+def full_scale(blurred: Tensor) -> float:
+    peak = blurred.max()
+    _check_finite(peak)
+    return HEADROOM * float(peak) or 1
+
+
+def on_recon_grid(planes: Tensor, frame: Frame, first_slice: int = 0) -> Volume:
+    """All planes of a 3D scan, or those of a 2D scan from `first_slice` on."""
+    grid, recon_grid = frame.grid, frame.recon_grid
+    if not frame.is_3d:
+        grid, recon_grid = (each.slices(first_slice, len(planes)) for each in (grid, recon_grid))
     image = to_volume(planes.to(torch.cfloat), frame.is_3d)
-    return Volume(to_recon_grid(image, frame.grid, frame.recon_grid), frame.recon_grid)
+    return Volume(to_recon_grid(image, grid, recon_grid), recon_grid)
+
+
+def _check_finite(values: Tensor) -> None:
+    if not np.isfinite(values.numpy(force=True)).all():  # PyTorch's threads would wait for the solver's
+        raise LggsError("the reconstruction is not finite, so no image was made")
 
 
 def unguided_provenance(measurement: Measurement, method: str, because: str) -> Provenance:

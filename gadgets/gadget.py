@@ -11,6 +11,9 @@ class Gadget(Protocol):
 
     It checks their ranges in `__post_init__` (raising `ValueError`), keeps per-scan state inside its
     generator, never changes an item in place, and passes on the items that it does not take.
+
+    One that stands between assembly and reconstruction, and has no side effects, may set the class variable
+    `rehearses = True`. It then also sees drafts of a live scan, and can start slow work by `Context.once`.
     """
 
     takes: ClassVar[tuple[type, ...]]

@@ -4,13 +4,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+import numpy as np
+
 from gadgets.context import Context
 from gadgets.items import ExtraSeries, Image, Reconstruction
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ImageOutput:
-    """Turn volumes into images that say how they were made."""
+    """Turn volumes and their parts into images that say how they were made."""
 
     takes: ClassVar[tuple[type, ...]] = (Reconstruction, ExtraSeries)
     gives: ClassVar[tuple[type, ...]] = (Image,)
@@ -21,7 +23,8 @@ class ImageOutput:
     def __call__(self, items: Iterable[object], context: Context) -> Iterator[object]:
         for item in items:
             if isinstance(item, Reconstruction):
-                context.report.volumes.append(item.provenance)
+                if item.first_slice == 0:
+                    context.report.volumes.append(item.provenance)
                 item = self._image(item, "image", self.pixels == "complex", context)
             elif isinstance(item, ExtraSeries):
                 item = self._image(item, item.name, False, context)
@@ -30,12 +33,12 @@ class ImageOutput:
     def _image(
         self, item: Reconstruction | ExtraSeries, series: str, is_complex: bool, context: Context
     ) -> Image:
-        data = item.volume.data
+        data = item.volume.data.numpy(force=True)
         return Image(
-            pixels=(data if is_complex else data.abs()).contiguous().numpy(force=True),
+            pixels=np.ascontiguousarray(data if is_complex else abs(data)),
             grid=item.volume.grid,
-            first_slice=0,
-            full_scale=float(data.abs().max()) or 1,
+            first_slice=item.first_slice,
+            full_scale=item.full_scale or float(abs(data).max()) or 1,
             frame=item.frame,
             series=series,
             provenance=item.provenance,

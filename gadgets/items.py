@@ -1,5 +1,6 @@
 """What travels between gadgets. Each type says what is known at that point of the chain."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +26,14 @@ class Readouts:
 
     whitened: bool = False
     """Whether the noise is independent across coils, with complex variance one."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rewhitening:
+    """Follows the last readouts if they were whitened by less than the whole scan knows about its noise."""
+
+    matrix: Tensor
+    """(coil, coil): from the lines as they were passed on, to the lines as they should have been."""
 
 
 @dataclass(frozen=True, order=True)
@@ -90,6 +99,14 @@ class Measurement:
     """Undersampled after the fact, for a study."""
 
 
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """A running scan's calibration data look complete. No gadget takes this; the runner rehearses with it."""
+
+    assemble: Callable[[], Measurement]
+    """The first volume, from the lines so far. It may raise `LggsError`, which means nothing yet."""
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Calibrated:
     measurement: Measurement
@@ -132,29 +149,36 @@ class Guided:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Centred:
-    """Ready for the network: normalised, and without its mean."""
+    """Ready for the network: each batch of planes is normalised and loses its mean as it is solved."""
 
     source: Encoded | Guided
     problem: Problem
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Reconstruction:
+class Slices:
+    """A volume, or some consecutive slices of it. Parts come in order; `gadgets.parts` joins them."""
+
     volume: Volume
-    """Complex, on `frame.recon_grid`, in the scale of the data."""
+    """On `frame.recon_grid`, or on its slices from `first_slice` on."""
 
     frame: Frame
     provenance: Provenance
+    first_slice: int = 0
+    full_scale: float | None = None
+    """As in `Image`. A whole volume may leave it to its brightest voxel."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ExtraSeries:
-    """A volume that is shown beside a reconstruction, and never stored."""
+class Reconstruction(Slices):
+    """Complex, in the scale of the data."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ExtraSeries(Slices):
+    """Shown beside a reconstruction, and never stored."""
 
     name: str
-    volume: Volume
-    frame: Frame
-    provenance: Provenance
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -8,6 +8,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from gadgets.assembly import limits
+from gadgets.assembly.centre_watch import CentreWatch
 from gadgets.assembly.gather import gather
 from gadgets.assembly.layout import is_siemens
 from gadgets.assembly.lines import LineCollector, Lines
@@ -15,7 +16,8 @@ from gadgets.assembly.noise_level import NoiseLevel
 from gadgets.assembly.plan import PlannedVolume, plan_volumes
 from gadgets.assembly.references import Source
 from gadgets.context import Context
-from gadgets.items import Frame, Measurement, Readouts, Reference
+from gadgets.items import Draft, Frame, Measurement, Readouts, Reference, Rewhitening
+from gadgets.report import Report
 from lggs_core.geometry import Grid
 from lggs_core.kspace import KSpace
 
@@ -45,9 +47,19 @@ class KSpaceAssembly:
         limits.check_header(context.header)
         collector = LineCollector(context.header, self.memory_limit_gb)
         noise = NoiseLevel(context.header)
+        watch = CentreWatch(context.header)
+
+        def first_volume() -> Measurement:
+            return next(self._measurements(collector.so_far(), noise, replace(context, report=Report())))
+
         for item in items:
             if isinstance(item, Readouts):
                 collector.add(item)
+                noise.add(item)
+                if context.is_live and watch.has_moved_on(item.heads):
+                    yield Draft(first_volume)
+            elif isinstance(item, Rewhitening):
+                collector.mix_coils(item.matrix)
                 noise.add(item)
             else:
                 yield item

@@ -7,15 +7,17 @@ from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
+import torch
+from torch import Tensor
+
 from gadgets.context import Context
-from gadgets.finishing import finish, on_recon_grid, unguided_provenance
+from gadgets.finishing import finish, full_scale, on_recon_grid, unguided_provenance
 from gadgets.items import Centred, Encoded, ExtraSeries, Guided, Reconstruction
-from lggs_core.inference import Prior, Solution, run_networks
+from lggs_core.inference import Prior, Solution, combine_coils, run_networks
 from lggs_core.kspace import to_planes
 from lggs_core.network.weights import GUIDED, UNGUIDED, Weights, load_weights
 from lggs_core.problem import Problem
 from lggs_core.sampling import is_fully_sampled
-from lggs_core.sense import merge_sets
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -58,50 +60,54 @@ class LggsReconstruction:
             elif isinstance(item.source, Guided):
                 yield from self._with_prior(item.problem, item.source, context)
             else:
-                yield self._alone(item.problem, item.source, context)
+                yield from self._alone(item.problem, item.source, context)
 
-    def _alone(self, problem: Problem, encoded: Encoded, context: Context) -> Reconstruction:
-        measurement = encoded.measurement
+    def _alone(self, problem: Problem, encoded: Encoded, context: Context) -> Iterator[Reconstruction]:
+        measurement, blurred = encoded.measurement, encoded.preview.volume.data
         if is_fully_sampled(measurement.kspace.mask):
-            volume = finish(merge_sets(problem.centred) * problem.scale, measurement, is_completed=False)
             provenance = unguided_provenance(measurement, "coil combination", "fully sampled")
-        else:
-            volume = finish(self._solve(problem, None, context).image, measurement, is_completed=True)
-            provenance = unguided_provenance(measurement, "unguided network", encoded.unguided_because)
-            provenance = replace(provenance, weights=self._unguided.name)
-        return Reconstruction(volume=volume, frame=measurement.frame, provenance=provenance)
+            return finish(combine_coils(problem), measurement, provenance, blurred, is_completed=False)
+        provenance = unguided_provenance(measurement, "unguided network", encoded.unguided_because)
+        provenance = replace(provenance, weights=self._unguided.name)
+        batches = (solution.image for solution in self._solve(problem, None, context))
+        return finish(batches, measurement, provenance, blurred, is_completed=True)
 
     def _with_prior(self, problem: Problem, guided: Guided, context: Context) -> Iterator[object]:
-        measurement, frame = guided.encoded.measurement, guided.encoded.measurement.frame
+        measurement, blurred = guided.encoded.measurement, guided.encoded.preview.volume.data
+        frame = measurement.frame
         prior = Prior(to_planes(guided.guide, frame.is_3d), to_planes(guided.valid, frame.is_3d))
-        solution = self._solve(problem, prior, context)
         provenance = replace(
             unguided_provenance(measurement, "LGGS", ""),
             weights=self._guided.name,
             prior=guided.prior,
             unguided_because=None,
         )
-        volume = finish(solution.image, measurement, is_completed=True)
-        yield Reconstruction(volume=volume, frame=frame, provenance=provenance)
+        solved: list[Solution] = []
 
-        extra = partial(ExtraSeries, frame=frame)
+        def batches() -> Iterator[Tensor]:
+            for solution in self._solve(problem, prior, context):
+                solved.append(solution)
+                yield solution.image
+
+        yield from finish(batches(), measurement, provenance, blurred, is_completed=True)
+
+        extra = partial(ExtraSeries, frame=frame, provenance=provenance)
         if self.unguided_series:
-            alone = self._alone(
-                problem, replace(guided.encoded, unguided_because="a second opinion"), context
-            )
-            yield extra(name="unguided", volume=alone.volume, provenance=alone.provenance)
+            encoded = replace(guided.encoded, unguided_because="a second opinion")
+            for part in self._alone(problem, encoded, context):
+                yield ExtraSeries(name="unguided", **vars(part))
         if self.reliance_series:
-            yield extra(
-                name="reliance", volume=on_recon_grid(solution.reliance, frame), provenance=provenance
-            )
+            reliance = torch.cat([solution.reliance for solution in solved])
+            yield extra(name="reliance", volume=on_recon_grid(reliance, frame), full_scale=1)
         if self.disagreement_series:
             from lggs_core.disagreement import disagreement  # SciPy is slow to import
 
             spacing_mm = frame.grid.spacing_mm[:2] if frame.is_3d else frame.grid.spacing_mm[1:]
-            change = disagreement(problem, prior, solution.image, tuple(spacing_mm))
-            yield extra(name="disagreement", volume=on_recon_grid(change, frame), provenance=provenance)
+            image = torch.cat([solution.image for solution in solved])
+            change = on_recon_grid(disagreement(problem, prior, image, tuple(spacing_mm)), frame)
+            yield extra(name="disagreement", volume=change, full_scale=full_scale(blurred))
 
-    def _solve(self, problem: Problem, prior: Prior | None, context: Context) -> Solution:
+    def _solve(self, problem: Problem, prior: Prior | None, context: Context) -> Iterator[Solution]:
         # Copies, because moving a module changes it, and scans on several devices may share this gadget.
         unguided, guided = (deepcopy(w.network).to(context.device) for w in (self._unguided, self._guided))
         guidance = None if prior is None else (guided, prior)

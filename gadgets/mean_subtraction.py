@@ -25,8 +25,5 @@ class MeanSubtraction:
                 # A volume of zeros beside others, such as an echo that was switched off, has no scale.
                 scale = intensity_scale(encoded.preview.volume.data) or 1
                 encoding = Encoding(measurement.kspace, encoded.maps, context.device)
-                item = Centred(
-                    source=item,
-                    problem=Problem.prepare(encoding, scale, measurement.noise_std),
-                )
+                item = Centred(source=item, problem=Problem(encoding, scale, measurement.noise_std))
             yield item

@@ -46,14 +46,14 @@ class NoiseCollector:
         dwells_us = _dwells_us(block.heads)
         for dwell_us in np.unique(dwells_us[is_noise]):
             noise = block.data[is_noise & (dwells_us == dwell_us)]
-            n_lines, n_coils, n_samples = noise.shape
+            _, n_coils, n_samples = noise.shape
             limits.check_coils(n_coils)
             if not noise.isfinite().all():
                 raise LggsError("the noise readouts contain NaN or Inf")
-            if noise.numel():
-                kind = n_coils, float(dwell_us)
-                self._sums[kind] = self._sums.get(kind, 0) + covariance(noise) * n_lines * n_samples
-                self._n_samples[kind] += n_lines * n_samples
+            kind = n_coils, float(dwell_us)
+            for line in noise if noise.numel() else ():  # singly, so that rounding is the same in any block
+                self._sums[kind] = self._sums.get(kind, 0) + covariance(line) * n_samples
+                self._n_samples[kind] += n_samples
 
     def result(self, n_coils: int | None = None) -> NoiseScan | None:
         """From the commonest kind of noise line with that many coils, or with the most. None if all zero."""

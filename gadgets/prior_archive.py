@@ -9,6 +9,7 @@ import numpy as np
 from gadgets.context import Context
 from gadgets.exam_info import describe_image
 from gadgets.items import Counters, Reconstruction
+from gadgets.parts import whole_reconstructions
 from lggs_core.errors import LggsError
 from prior_store.store import Exam, filed_twice
 from prior_store.subjects import usable_subject
@@ -26,19 +27,28 @@ class PriorArchive:
 
     def __call__(self, items: Iterable[object], context: Context) -> Iterator[object]:
         subject = usable_subject(context.subject)
-        firsts: dict[Counters, Reconstruction] = {}
+        firsts: dict[Counters, list[Reconstruction]] = {}
         for item in items:
             if isinstance(item, Reconstruction) and not item.provenance.retrospective:
                 if subject is None:
                     context.report.warn("not stored as a prior: no subject is known; name one with --subject")
                 else:
-                    volume = replace(item.frame.counters, repetition=0)
-                    firsts[volume] = min(firsts.get(volume, item), item, key=lambda each: each.frame.counters)
+                    _keep_if_first(item, firsts)
             yield item
         if subject is not None:
-            for first in firsts.values():
+            for parts in firsts.values():
+                first = whole_reconstructions(parts)[0]
                 info = describe_image(first.frame, first.provenance, context)
                 _store(subject, Exam(first.volume.data.numpy(force=True), info), context)
+
+
+def _keep_if_first(part: Reconstruction, firsts: dict[Counters, list[Reconstruction]]) -> None:
+    counters = part.frame.counters
+    parts = firsts.setdefault(replace(counters, repetition=0), [])
+    if not parts or counters < parts[0].frame.counters:
+        parts[:] = [part]
+    elif counters == parts[0].frame.counters:
+        parts.append(part)
 
 
 def _store(subject: str, exam: Exam, context: Context) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 import torch
+from torch import Tensor
 
 from gadgets.context import Context
 from gadgets.items import Encoded, Guided, WithPriors
@@ -12,8 +13,9 @@ from gadgets.report import PriorUse
 from lggs_core.errors import LggsError
 from lggs_core.normalisation import normalise_prior
 from lggs_core.registration import SAME_HEAD, match_score, register, register_voxel_grids, resample
-from lggs_core.volume import Volume
+from lggs_core.volume import Preview, Volume
 from prior_store.choice import Candidate
+from prior_store.store import PriorStore
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -22,6 +24,7 @@ class PriorRegistration:
 
     takes: ClassVar[tuple[type, ...]] = (WithPriors,)
     gives: ClassVar[tuple[type, ...]] = (Guided, Encoded)
+    rehearses: ClassVar[bool] = True
 
     method: Literal["rigid", "voxel-grids"] = "rigid"
     """Either a rigid fit, or the paper's shift of the voxel grids by whole voxels."""
@@ -31,11 +34,13 @@ class PriorRegistration:
             yield self._first_usable(item, context) if isinstance(item, WithPriors) else item
 
     def _first_usable(self, item: WithPriors, context: Context) -> Guided | Encoded:
+        preview = item.encoded.preview
         refusals: list[str] = []
         for candidate in item.candidates:
             context.progress("Registration", 0, 1)
             try:
-                return self._guided_by(candidate, item.encoded, context)
+                guide, valid, use = context.once(_guide, candidate, context.store, preview, self.method)
+                return Guided(encoded=item.encoded, guide=guide, valid=valid, prior=use)
             except LggsError as refusal:
                 refusals.append(str(refusal))
                 context.report.warn(f"PRIOR REFUSED: {refusal}")
@@ -43,30 +48,34 @@ class PriorRegistration:
                 context.progress("Registration", 1, 1)
         return replace(item.encoded, unguided_because=refusals[0])
 
-    def _guided_by(self, candidate: Candidate, encoded: Encoded, context: Context) -> Guided:
-        info, preview = candidate.info, encoded.preview
-        exam = context.store.load(info)
-        prior = Volume(torch.tensor(exam.image), exam.grid)
-        # Only a rigid fit lines up the cortex well enough to tell whose it is, whichever method guides.
-        alignment = register(prior, preview)
-        score = match_score(prior, preview, alignment)
-        if not score >= SAME_HEAD:
-            raise LggsError(
-                f"exam {info.id} does not match this scan (score {score:.2f}, needs {SAME_HEAD}): "
-                "it may show another person or another contrast, or too little of the same region"
-            )
-        if self.method == "voxel-grids":
-            alignment = register_voxel_grids(prior, preview)
-        image, valid = resample(prior, preview.volume.grid, alignment.transform)
-        use = PriorUse(
-            exam=info.id,
-            date=info.date.isoformat() if info.date else None,
-            chosen_because=candidate.reason,
-            generation=info.generation,
-            transform=alignment.transform.tolist(),
-            rotation_deg=alignment.rotation_deg,
-            shift_mm=alignment.shift_mm,
-            match_score=score,
-            coverage=alignment.coverage,
+
+def _guide(
+    candidate: Candidate, store: PriorStore, preview: Preview, method: str
+) -> tuple[Tensor, Tensor, PriorUse]:
+    """The exam on the scan's grid and where it reaches, (z, y, x) each, and how it fitted."""
+    info = candidate.info
+    exam = store.load(info)
+    prior = Volume(torch.tensor(exam.image), exam.grid)
+    # Only a rigid fit lines up the cortex well enough to tell whose it is, whichever method guides.
+    alignment = register(prior, preview)
+    score = match_score(prior, preview, alignment)
+    if not score >= SAME_HEAD:
+        raise LggsError(
+            f"exam {info.id} does not match this scan (score {score:.2f}, needs {SAME_HEAD}): "
+            "it may show another person or another contrast, or too little of the same region"
         )
-        return Guided(encoded=encoded, guide=normalise_prior(image, valid, preview), valid=valid, prior=use)
+    if method == "voxel-grids":
+        alignment = register_voxel_grids(prior, preview)
+    image, valid = resample(prior, preview.volume.grid, alignment.transform)
+    use = PriorUse(
+        exam=info.id,
+        date=info.date.isoformat() if info.date else None,
+        chosen_because=candidate.reason,
+        generation=info.generation,
+        transform=alignment.transform.tolist(),
+        rotation_deg=alignment.rotation_deg,
+        shift_mm=alignment.shift_mm,
+        match_score=score,
+        coverage=alignment.coverage,
+    )
+    return normalise_prior(image, valid, preview), valid, use

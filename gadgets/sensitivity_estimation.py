@@ -28,6 +28,7 @@ class SensitivityEstimation:
 
     takes: ClassVar[tuple[type, ...]] = (Calibrated,)
     gives: ClassVar[tuple[type, ...]] = (Encoded,)
+    rehearses: ClassVar[bool] = True
 
     n_sets: Literal["auto", "1", "2"] = "auto"
     """Sets of maps. "auto" adds a second where the head is larger than the field of view."""
@@ -46,15 +47,14 @@ class SensitivityEstimation:
                 origin = item.measurement.reference.origin
                 if origin.stack not in latest or latest[origin.stack][0] != origin:
                     latest[origin.stack] = origin, self._maps(item, context)
-                item = _encode(item, latest[origin.stack][1], context.device)
+                item = _encode(item, latest[origin.stack][1], context)
             yield item
 
     def _maps(self, item: Calibrated, context: Context) -> Tensor:
         frame, progress = item.measurement.frame, partial(context.progress, "Coil maps")
         acs = without_echo_phase(item.acs, frame.echo) if frame.is_3d else item.acs
-        maps = estimate_maps(
-            acs, item.measurement.noise_std, self.threshold, self.n_sets, context.device, progress
-        )
+        settings = item.measurement.noise_std, self.threshold, self.n_sets, context.device
+        maps = context.once(estimate_maps, acs, *settings, progress=progress)
         if maps.shape[1] > 1 and self.n_sets == "auto":
             context.report.warn(
                 "the head is larger than the field of view and folds over; using two sets of maps"
@@ -62,15 +62,16 @@ class SensitivityEstimation:
         return maps
 
 
-def _encode(item: Calibrated, maps: Tensor, device: torch.device) -> Encoded:
-    measurement, frame = item.measurement, item.measurement.frame
-    encoding, (n_planes, *shape) = Encoding(measurement.kspace, maps, device), measurement.kspace.mask.shape
+def _encode(item: Calibrated, maps: Tensor, context: Context) -> Encoded:
+    measurement, frame, kspace = item.measurement, item.measurement.frame, item.measurement.kspace
+    n_planes, *shape = kspace.mask.shape
     rows, columns = calibration_windows(item.acs.shape[2:], tuple(shape), frame.is_3d)
+    window = torch.outer(rows, columns)
     if measurement.reference.is_own:
-        blurred = blurred_image(encoding, (rows, columns))
+        blurred = context.once(blurred_image, kspace.select(window > 0), maps, window, context.device)
     else:
-        blurred, maps = adapt_to_contrast(encoding, (rows, columns))
+        blurred, maps = adapt_to_contrast(Encoding(kspace, maps, context.device), window)
     whole = torch.ones(n_planes)
-    window = (rows, columns, whole) if frame.is_3d else (whole, rows, columns)
-    preview = Preview(Volume(to_volume(blurred, frame.is_3d), frame.grid), window)
+    windows = (rows, columns, whole) if frame.is_3d else (whole, rows, columns)
+    preview = Preview(Volume(to_volume(blurred, frame.is_3d), frame.grid), windows)
     return Encoded(measurement=measurement, maps=maps, preview=preview)

@@ -31,6 +31,7 @@ class SlabJoining:
                     (s.provenance for s in slabs), key=lambda p: p.prior.generation if p.prior else -1
                 )
                 frame = replace(slabs[0].frame, recon_grid=volume.grid)
-                yield replace(slabs[0], volume=volume, frame=frame, provenance=provenance)
+                top = max(slab.full_scale or 0 for slab in slabs) or None
+                yield replace(slabs[0], volume=volume, frame=frame, provenance=provenance, full_scale=top)
             else:
                 yield from slabs

@@ -16,6 +16,7 @@ class Undersampling:
 
     takes: ClassVar[tuple[type, ...]] = (Measurement,)
     gives: ClassVar[tuple[type, ...]] = (Measurement,)
+    rehearses: ClassVar[bool] = True
 
     acceleration: int = 1
     """Keep one line in this many (a CAIPI lattice in 3D). At 1 every scan passes unchanged."""

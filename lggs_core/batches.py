@@ -1,7 +1,9 @@
 """Working through a stack of planes a few at a time, which bounds memory and fills every core."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 import torch
@@ -19,10 +21,10 @@ def silent(done: int, total: int) -> None:
     pass
 
 
-def map_planes(
+def stream_planes(
     work: Callable[[slice], T], shape: tuple[int, ...], device: torch.device, progress: Progress = silent
-) -> list[T]:
-    """`work` on each batch of a (plane, row, column) stack, in order.
+) -> Iterator[T]:
+    """`work` on each batch of a (plane, row, column) stack, in order and as it finishes.
 
     On a CPU each batch gets one core to itself. Threads that share one small operation instead mostly wait
     for each other, and on a busy machine by orders of magnitude.
@@ -35,12 +37,22 @@ def map_planes(
     pool = ThreadPoolExecutor(
         n_workers, initializer=torch.set_num_threads, initargs=(n_threads // n_workers,)
     )
+    # Only a few batches run ahead, so the work stops soon after its results are no longer taken.
+    futures = (pool.submit(torch.no_grad()(work), batch) for batch in batches)
     try:
-        results = []
-        for batch, result in zip(batches, pool.map(torch.no_grad()(work), batches), strict=True):
-            results.append(result)
+        started = deque(islice(futures, 2 * n_workers))
+        for batch in batches:
+            result = started.popleft().result()
+            started.extend(islice(futures, 1))
             progress(batch.stop, n_planes)
-        return results
+            yield result
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(n_threads)  # the workers' setting is also the default of new threads
+
+
+def map_planes(
+    work: Callable[[slice], T], shape: tuple[int, ...], device: torch.device, progress: Progress = silent
+) -> list[T]:
+    """All results of `stream_planes`."""
+    return list(stream_planes(work, shape, device, progress))

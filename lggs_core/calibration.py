@@ -8,6 +8,7 @@ from torch import Tensor
 from lggs_core.batches import Progress, map_planes, silent
 from lggs_core.espirit import CALIBRATION_SIZE, COARSE_SIZE, espirit, interpolate, low_resolution
 from lggs_core.fourier import fft, hann, ifft, resize
+from lggs_core.kspace import KSpace
 from lggs_core.problem import Encoding
 from lggs_core.sampling import calibration_shape
 from lggs_core.sense import SenseOperator, merge_sets, solve
@@ -69,22 +70,22 @@ def calibration_windows(block: tuple[int, ...], shape: tuple[int, ...], is_3d: b
     return hann(shape[0], block[0]), hann(shape[1], block[1]) if is_3d else torch.ones(shape[1])
 
 
-def blurred_image(encoding: Encoding, windows: tuple[Tensor, Tensor]) -> Tensor:
-    """(plane, row, column): the magnitude of the band that `windows` keep, which must be fully sampled."""
-    window = torch.outer(*windows).to(encoding.device)
+def blurred_image(band: KSpace, maps: Tensor, window: Tensor, device: torch.device) -> Tensor:
+    """(plane, row, column): the magnitude of a `band` that is fully sampled under `window` (row, column)."""
+    encoding, window = Encoding(band, maps, device), window.to(device)
 
     def combine(planes: slice, operator: SenseOperator) -> Tensor:
         return merge_sets(operator.adjoint(window * encoding.data(planes))).abs().cpu()
 
-    return torch.cat(encoding.map(combine))
+    return torch.cat([*encoding.map(combine)])
 
 
-def adapt_to_contrast(encoding: Encoding, windows: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+def adapt_to_contrast(encoding: Encoding, window: Tensor) -> tuple[Tensor, Tensor]:
     """For maps that come from another contrast: a blurred image as above, and the maps in its phase.
 
     The imaging data have no calibration band of their own, so both come from a quick SENSE image.
     """
-    window, maps = torch.outer(*windows).to(encoding.device), encoding.maps.clone()
+    window, maps = window.to(encoding.device), encoding.maps.clone()
 
     def unalias(planes: slice, operator: SenseOperator) -> Tensor:
         spectrum = fft(solve(operator.adjoint(encoding.data(planes)), operator, N_SENSE_STEPS))
@@ -92,4 +93,4 @@ def adapt_to_contrast(encoding: Encoding, windows: tuple[Tensor, Tensor]) -> tup
         maps[planes, 0] *= torch.exp(1j * low_resolution(band, (COARSE_SIZE, COARSE_SIZE)).angle()).cpu()
         return merge_sets(ifft(window * spectrum)).abs().cpu()
 
-    return torch.cat(encoding.map(unalias)), maps
+    return torch.cat([*encoding.map(unalias)]), maps

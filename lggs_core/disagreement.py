@@ -30,10 +30,10 @@ def disagreement(problem: Problem, prior: Prior, image: Tensor, spacing_mm: tupl
     encoding = problem.encoding
 
     def change(planes: slice, operator: SenseOperator) -> Tensor:
-        adjoint = operator.adjoint(encoding.data(planes)) / problem.scale
+        adjoint = problem.adjoint(planes, operator)
         phase, guess = image[planes].sgn().to(encoding.device), torch.zeros_like(adjoint)
         guess[:, 0] = expected[planes].to(encoding.device) * phase
         step = solve(adjoint - operator.normal(guess), operator, N_STEPS, damping=0.02)
         return (step[:, 0] * phase.conj()).real.cpu()
 
-    return torch.cat(encoding.map(change)) * prior.valid * problem.scale
+    return torch.cat([*encoding.map(change)]) * prior.valid * problem.scale

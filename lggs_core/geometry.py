@@ -60,5 +60,11 @@ class Grid:
         """(..., 3) voxel indices to (..., 3) LPS positions."""
         return np.asarray(index) @ self.steps_mm + self.affine[:3, 3]
 
+    def slices(self, first: int, count: int) -> "Grid":
+        """The grid of `count` slices from `first` on, which may pass this grid's ends."""
+        affine = self.affine.copy()
+        affine[:3, 3] = self.position_mm([first, 0, 0])
+        return Grid((count, *self.shape[1:]), affine)
+
     def matches(self, other: "Grid") -> bool:
         return self.shape == other.shape and np.allclose(self.affine, other.affine, atol=1e-3)

@@ -1,5 +1,6 @@
 """Running the networks over a volume."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -43,17 +44,17 @@ def run_networks(
     unguided: Network,
     guidance: tuple[Network, Prior] | None = None,
     progress: Progress = silent,
-) -> Solution:
-    """The guided network's image where the prior reaches, and the unguided network's elsewhere."""
+) -> Iterator[Solution]:
+    """Batch by batch: the guided network's image where the prior reaches, else the unguided one's."""
     device, shape = problem.encoding.device, problem.encoding.kspace.mask.shape
-    solution = Solution(torch.empty(shape, dtype=torch.cfloat), torch.zeros(shape))
 
-    def solve(planes: slice, operator: SenseOperator) -> None:
+    def solve(planes: slice, operator: SenseOperator) -> Solution:
         sets = slice(None if operator.maps[:, 1:].any() else 1)  # not every plane of a volume folds over
+        centred, mean = (tensor[:, sets] for tensor in problem.centred(planes, operator))
         operator = SenseOperator(operator.maps[:, sets], operator.mask)
-        mean, centred = (tensor[planes, sets].to(device) for tensor in (problem.mean, problem.centred))
-        noise_std = torch.full((len(centred),), problem.noise_std, device=device)
+        noise_std = torch.full((len(centred),), problem.noise_std / problem.scale, device=device)
         image, share = torch.zeros_like(centred), torch.zeros((), device=device)
+        reliance = torch.zeros(len(centred), *shape[1:])
         if guidance and guidance[1].valid[planes].any():
             network, prior = guidance
             guide = guide_slices(*prior, torch.arange(planes.start, planes.stop), network.config)
@@ -65,13 +66,19 @@ def run_networks(
             on_guides = seen[0][:: centred.shape[1], network.config.self_window**2 :, ..., 0].sum(
                 1, keepdim=True
             )
-            solution.reliance[planes] = (share * F.interpolate(on_guides, shape[1:], mode="bilinear"))[:, 0]
+            reliance = (share * F.interpolate(on_guides, shape[1:], mode="bilinear"))[:, 0].cpu()
         if (share < 1).any():
             image += (1 - share) * unguided(centred, operator, noise_std)
-        solution.image[planes] = merge_sets(image + mean) * problem.scale
+        return Solution((merge_sets(image + mean) * problem.scale).cpu(), reliance)
 
-    problem.encoding.map(solve, progress)
-    return solution
+    return problem.encoding.map(solve, progress)
+
+
+def combine_coils(problem: Problem) -> Iterator[Tensor]:
+    """Batch by batch: the complex image (plane, row, column) of a fully sampled scan."""
+    return problem.encoding.map(
+        lambda planes, operator: (merge_sets(problem.adjoint(planes, operator)) * problem.scale).cpu()
+    )
 
 
 def _guided_share(valid: Tensor, zero_filled: Tensor) -> Tensor:

@@ -1,17 +1,16 @@
 """A volume's reconstruction problem."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-from lggs_core.batches import Progress, map_planes, silent
+from lggs_core.batches import Progress, silent, stream_planes
 from lggs_core.espirit import upsample_maps
 from lggs_core.kspace import KSpace
-from lggs_core.sampling import is_fully_sampled
 from lggs_core.sense import SenseOperator, subtract_mean
 
 T = TypeVar("T")
@@ -27,14 +26,14 @@ class Encoding:
 
     device: torch.device
 
-    def map(self, work: Callable[[slice, SenseOperator], T], progress: Progress = silent) -> list[T]:
-        """`work` on each batch of planes with its E."""
+    def map(self, work: Callable[[slice, SenseOperator], T], progress: Progress = silent) -> Iterator[T]:
+        """`work` on each batch of planes with its E, as it finishes."""
 
         def with_operator(planes: slice) -> T:
             maps = upsample_maps(self.maps[planes].to(self.device), self.kspace.mask.shape[1:])
             return work(planes, SenseOperator(maps, self._mask[planes].to(self.device)))
 
-        return map_planes(with_operator, self.kspace.mask.shape, self.device, progress)
+        return stream_planes(with_operator, self.kspace.mask.shape, self.device, progress)
 
     def data(self, planes: slice) -> Tensor:
         """y (plane, coil, row, column)."""
@@ -48,30 +47,19 @@ class Encoding:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """What the network is given. Images are (plane, set, row, column), in units of `scale`."""
+    """What the network is given, a batch at a time, so that the first plane need not wait for the last."""
 
     encoding: Encoding
-    centred: Tensor
-    """ỹ = Eᴴy − μ EᴴE 1."""
-
-    mean: Tensor
-    """μ (plane, set, 1, 1). A fully sampled scan keeps its mean, so that ỹ is its coil combination."""
-
     scale: float
+    """The intensity of the data that the network sees as one."""
+
     noise_std: float
+    """In the scale of the data."""
 
-    @classmethod
-    def prepare(cls, encoding: Encoding, scale: float, noise_std: float) -> Self:
-        mask, n_sets = encoding.kspace.mask, encoding.maps.shape[1]
-        centred = torch.empty(len(mask), n_sets, *mask.shape[1:], dtype=torch.cfloat)
-        mean = torch.zeros(len(mask), n_sets, 1, 1, dtype=torch.cfloat)
-        is_aliased = not is_fully_sampled(mask)
+    def adjoint(self, planes: slice, operator: SenseOperator) -> Tensor:
+        """Eᴴy (plane, set, row, column), in units of `scale`."""
+        return operator.adjoint(self.encoding.data(planes)) / self.scale
 
-        def centre(planes: slice, operator: SenseOperator) -> None:
-            adjoint = operator.adjoint(encoding.data(planes)) / scale
-            if is_aliased:
-                adjoint, mean[planes] = subtract_mean(adjoint, operator)
-            centred[planes] = adjoint
-
-        encoding.map(centre)
-        return cls(encoding, centred, mean, scale, noise_std / scale)
+    def centred(self, planes: slice, operator: SenseOperator) -> tuple[Tensor, Tensor]:
+        """ỹ = Eᴴy − μ EᴴE 1 (plane, set, row, column) and μ (plane, set, 1, 1), in units of `scale`."""
+        return subtract_mean(self.adjoint(planes, operator), operator)

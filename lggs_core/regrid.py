@@ -62,6 +62,4 @@ def join_slabs(volumes: list[Volume]) -> Volume | None:
     if not is_inside.any(1).all() or len(set(owners)) < len(volumes):  # a hidden slab would be lost
         return None
     data = torch.stack([volumes[n].data[at - start[n]] for at, n in zip(z[:, 0], owners, strict=True)])
-    affine = first.affine.copy()
-    affine[:3, 3] = first.position_mm([start.min(), 0, 0])
-    return Volume(data, Grid(tuple(data.shape), affine))
+    return Volume(data, first.slices(start.min(), len(data)))

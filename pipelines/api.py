@@ -7,6 +7,7 @@ from pathlib import Path
 from gadgets.context import Context, Progress
 from gadgets.header import Header
 from gadgets.items import Image, Readouts
+from gadgets.parts import whole_images
 from gadgets.report import Report
 from lggs_core.device import pick_device
 from lggs_core.errors import LggsError
@@ -21,7 +22,7 @@ from prior_store.subjects import usable_subject
 @dataclass(frozen=True)
 class Result:
     images: list[Image]
-    """Empty for a noise measurement."""
+    """Whole volumes. Empty for a noise measurement."""
 
     report: Report
 
@@ -46,8 +47,8 @@ def reconstruct(
     if output is not None:
         output_format = check_output(Path(output), output_format, [Path(scan)])
     with open_scan(scan) as source:
-        context = make_context(source.header, store, subject, device, progress)
-        images = list(run(pipeline, _with_progress(source, progress), context))
+        context = make_context(source.header, store, subject, device, progress, is_live=False)
+        images = whole_images(run(pipeline, _with_progress(source, progress), context))
     if images and output is not None and output_format:
         write_images(images, Path(output), output_format, context)
     return Result(images, context.report)
@@ -59,6 +60,8 @@ def make_context(
     subject: str | None,
     device: str = "auto",
     progress: Progress = lambda step, done, total: None,
+    *,
+    is_live: bool = True,
 ) -> Context:
     named, in_header = usable_subject(subject), usable_subject(header.patient_id)
     if subject is not None and named is None:
@@ -69,6 +72,7 @@ def make_context(
         subject=named or in_header,
         device=pick_device(device),
         progress=progress,
+        is_live=is_live,
     )
     if named and in_header and named != in_header:
         context.report.warn(

@@ -22,7 +22,7 @@ Facts = list[tuple[str, str]]
 def inspect_scan(path: Path, store: Path | None = None, subject: str | None = None) -> Facts:
     """Labelled facts. Of the repetitions of a volume, only the first is described."""
     with open_scan(path) as scan:
-        context = make_context(scan.header, store, subject, "cpu")
+        context = make_context(scan.header, store, subject, "cpu", is_live=False)
         noise = NoiseCollector(scan.header)
         facts: Facts = []
         n_volumes = n_coils = first_repetition = 0

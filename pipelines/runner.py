@@ -1,24 +1,50 @@
-"""Running one scan through a pipeline, wherever its readouts come from."""
+"""Running one scan through a pipeline, wherever its readouts come from.
+
+Only the end of the stream completes a scan, but a live one leaves time to spare. Once its calibration data
+look complete, the gadgets that agree to it rehearse with the lines so far. All that they give, report or
+refuse is thrown away. What remains is their slow results in the context's memo, which the real run finds
+there if its inputs turn out identical.
+"""
 
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from itertools import pairwise
 
 from gadgets.context import Context
-from gadgets.items import Image, Readouts
+from gadgets.items import Draft, Image, Readouts
+from gadgets.report import Report
 from pipelines.loading.loader import Pipeline
 
 
 def run(pipeline: Pipeline, readouts: Iterable[Readouts], context: Context) -> Iterator[Image]:
-    """The images as they finish. The report in `context` is complete once they have all been taken."""
+    """The images, in parts as they finish. The report in `context` is complete once all have been taken."""
     waited = dict.fromkeys(["(reading)", *pipeline], 0.0)
     stream = _timed(_fingerprinted(readouts, context), waited, "(reading)")
     for name, gadget in pipeline.items():
         stream = _timed(gadget(stream, context), waited, name)
-    yield from (item for item in stream if isinstance(item, Image))
+    for item in stream:
+        if isinstance(item, Image):
+            yield item
+        elif isinstance(item, Draft):
+            _rehearse(pipeline, item, context)
     # Waiting for a gadget includes waiting for all before it.
     for name, (before, until) in zip(waited, pairwise([0, *waited.values()]), strict=True):
         context.report.seconds[name] = round(until - before, 3)
+
+
+def _rehearse(pipeline: Pipeline, draft: Draft, context: Context) -> None:
+    start = time.perf_counter()
+    aside = replace(context, is_rehearsal=True, report=Report(), progress=lambda step, done, total: None)
+    with suppress(Exception):  # half a scan must not fail the whole; a true fault recurs in the real run
+        stream: Iterable[object] = [draft.assemble()]
+        for gadget in pipeline.values():
+            if getattr(gadget, "rehearses", False):
+                stream = gadget(stream, aside)
+        list(stream)
+    seconds = context.report.seconds
+    seconds["(rehearsal)"] = round(seconds.get("(rehearsal)", 0) + time.perf_counter() - start, 3)
 
 
 def _fingerprinted(readouts: Iterable[Readouts], context: Context) -> Iterator[Readouts]:

@@ -1,16 +1,17 @@
 """The workings of `KSpaceAssembly`, in the order of their use.
 
-flags       which readouts are noise, imaging or reference lines
-limits      how large a scan may be
-readout     one block's samples placed along the readout, without oversampling
-memory      blocks whose memory is really released
-lines       the lines that have arrived
-refusals    scans that are not Cartesian images
-axes        where a line's indices put it in k-space
-layout      the matrix and fields of view that header and data agree on
-stacks      slices and slabs in the patient
-references  which lines a volume's coil maps come from
-plan        all of the above decided and checked, before any volume is built
-noise_level how noisy each volume is
-gather      lines into a `KSpace`
+flags        which readouts are noise, imaging or reference lines
+limits       how large a scan may be
+readout      one block's samples placed along the readout, without oversampling
+memory       blocks whose memory is really released
+lines        the lines that have arrived
+centre_watch when a running scan seems to have its calibration data
+refusals     scans that are not Cartesian images
+axes         where a line's indices put it in k-space
+layout       the matrix and fields of view that header and data agree on
+stacks       slices and slabs in the patient
+references   which lines a volume's coil maps come from
+plan         all of the above decided and checked, before any volume is built
+noise_level  how noisy each volume is
+gather       lines into a `KSpace`
 """

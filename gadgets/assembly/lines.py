@@ -12,6 +12,7 @@ from gadgets.header import Header
 from gadgets.items import Readouts
 from lggs_core.errors import LggsError
 from lggs_core.fourier import resize
+from lggs_core.noise import mix_lines
 
 FORM_FIELDS = ("encoding_space_ref", "discard_pre", "discard_post", "center_sample")
 
@@ -83,23 +84,35 @@ class LineCollector:
             data = block.data if len(members) == len(block.data) else block.data[kept[members]]
             self._add_alike(heads[members], data)
 
+    def mix_coils(self, matrix: Tensor) -> None:
+        """Apply a (coil, coil) matrix to the lines so far."""
+        for chunk in self._chunks:
+            if chunk.shape[1] != len(matrix):
+                raise LggsError(
+                    "a gadget after NoiseWhitening changed the coils, so late noise cannot whiten them"
+                )
+            mix_lines(matrix, chunk, chunk)
+
     def finish(self) -> Lines | None:
         """Hand the lines over. None for a noise measurement."""
         if not self._chunks:
             if flags.NOISE in self._dropped:
                 return None
             raise refusals.no_lines(self._dropped)
-        lines = Lines(
+        lines = self.so_far()
+        self._heads, self._chunks = [], []
+        return lines
+
+    def so_far(self) -> Lines:
+        return Lines(
             heads=np.concatenate(self._heads),
             energy=np.concatenate(self._energies),
             chunk=np.repeat(np.arange(len(self._chunks)), [len(chunk) for chunk in self._chunks]),
             chunks=dict(enumerate(self._chunks)),
-            forms=self._forms,
+            forms=self._forms.copy(),
             n_coils=self._chunks[0].shape[1],
             strongest=self._strongest[1],
         )
-        self._heads, self._chunks = [], []
-        return lines
 
     def _add_alike(self, heads: np.ndarray, data: Tensor) -> None:
         n_lines, n_coils, n_samples = data.shape

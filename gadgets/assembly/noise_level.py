@@ -7,11 +7,13 @@ import numpy as np
 from gadgets.assembly.gather import Placement
 from gadgets.assembly.lines import Lines
 from gadgets.header import Header
-from gadgets.items import Readouts
+from gadgets.items import Readouts, Rewhitening
 from gadgets.noise_scan import NoiseCollector, imaging_dwell_us
 from lggs_core.noise import estimate_noise_std
 
 N_OUTER_LINES = 256
+EDGE = 3 / 8
+"""Of the matrix, from its centre: the outer quarter of the lines lies beyond."""
 
 
 class NoiseLevel:
@@ -19,10 +21,11 @@ class NoiseLevel:
         self._noise = NoiseCollector(header)
         self._whitened = False
 
-    def add(self, block: Readouts) -> None:
-        self._whitened |= block.whitened
-        if not block.whitened:
-            self._noise.add(block)
+    def add(self, item: Readouts | Rewhitening) -> None:
+        if isinstance(item, Rewhitening) or item.whitened:
+            self._whitened = True
+        else:
+            self._noise.add(item)
 
     def of(self, lines: Lines, placements: list[Placement], is_3d: bool) -> list[float]:
         """For each volume, the root of the complex variance of one sample before averaging."""
@@ -40,14 +43,17 @@ class NoiseLevel:
 
 def _estimate(lines: Lines, placement: Placement, is_3d: bool) -> float:
     n_z, n_y, n_x = placement.shape
-    radius = np.hypot((placement.y - n_y // 2) / n_y, is_3d * (placement.z - n_z // 2) / n_z)
-    average = lines.counter("average", placement.numbers)
-    outermost = placement.numbers[np.lexsort((average, placement.y, placement.z, -radius))]
-    outermost = outermost[lines.energy[outermost] > 0]
+    y, z = (placement.y - n_y // 2) / n_y, is_3d * (placement.z - n_z // 2) / n_z
+    radius, has_signal = np.hypot(y, z), lines.energy[placement.numbers] > 0
+    order = np.lexsort((lines.counter("average", placement.numbers), placement.y, placement.z, -radius))
+    outermost = placement.numbers[order[has_signal[order]]]
+    # Most scans start at this edge. An estimate from it alone is final in time for a rehearsal's coil maps.
+    first_edge = placement.numbers[order[(has_signal & (y <= 0) & (z <= 0) & (radius >= EDGE))[order]]]
     rounding = 1e-7 * math.sqrt(lines.energy.max() / (lines.n_coils * n_x))  # all that a simulation may have
     if not len(outermost):
         return rounding
-    outermost = outermost[: np.clip(len(outermost) // 4, 1, N_OUTER_LINES)]
+    outermost = first_edge if len(first_edge) >= 4 else outermost[: max(1, len(outermost) // 4)]
+    outermost = outermost[:N_OUTER_LINES]
     echo = lines.echo(outermost, n_x)
     measured = lines.take(outermost, n_x)[..., echo]
     n_corner = max(1, measured.shape[-1] // 4)  # at the far end of an asymmetric echo

@@ -23,9 +23,10 @@ def test_maps_and_networks_agree_with_the_cpu(is_guided):
 
     def image_on(device):
         maps = estimate_maps(kspace.central((24, 208)), 0.02, 0.02, "auto", device)
-        problem = Problem.prepare(Encoding(kspace, maps, device), 1.0, 0.02)
+        problem = Problem(Encoding(kspace, maps, device), 1.0, 0.02)
         guided, unguided = (load_weights(path).network.to(device) for path in (GUIDED, UNGUIDED))
-        return run_networks(problem, unguided, (guided, prior) if is_guided else None).image.abs()
+        batches = run_networks(problem, unguided, (guided, prior) if is_guided else None)
+        return torch.cat([batch.image for batch in batches]).abs()
 
     on_cpu, on_gpu = image_on(torch.device("cpu")), image_on(torch.device("cuda"))
     assert (on_gpu - on_cpu).norm() < 2e-3 * on_cpu.norm()

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gadgets.header import parse_header
+from gadgets.parts import whole_images
 from lggs_core.errors import LggsError
 from pipelines.api import make_context, reconstruct
 from pipelines.loading.loader import load_pipeline
@@ -126,7 +127,7 @@ def test_order_block_size_coil_order_and_scale_do_not_matter(form, pipeline, tmp
     def pixels(scan, block_size):
         context = make_context(parse_header(scan.xml), tmp_path / "store", None, "cpu")
         with open_scan(scan.write(tmp_path / "scan.h5")) as opened:
-            (image,) = run(pipeline, opened.readouts(block_size), context)
+            (image,) = whole_images(run(pipeline, opened.readouts(block_size), context))
         return image.pixels
 
     scan = VARIED[form]()

@@ -1,0 +1,54 @@
+"""Results of a rehearsal, kept for the real run in case it asks the very same."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from lggs_core.errors import LggsError
+
+T = TypeVar("T")
+
+N_KEPT = 3
+"""Calls of each function; as many as there are priors to try by default."""
+
+
+class Memo:
+    """It compares arguments by their whole content, so a wrong guess costs time but never changes a pixel."""
+
+    def __init__(self) -> None:
+        self._calls: dict[object, deque[tuple[object, Any]]] = defaultdict(lambda: deque(maxlen=N_KEPT))
+
+    def call(self, function: Callable[..., T], arguments: tuple, reporting: dict, *, keep: bool) -> T:
+        """The result of an earlier call with the same `arguments`, or of a new one. Refusals count too."""
+        calls = self._calls[function]
+        outcome = next((outcome for earlier, outcome in calls if _same(earlier, arguments)), None)
+        if outcome is None:
+            try:
+                outcome = function(*arguments, **reporting)
+            except LggsError as refusal:
+                outcome = refusal
+            if keep:
+                calls.append((arguments, outcome))
+        if isinstance(outcome, LggsError):
+            raise outcome
+        return outcome
+
+
+def _same(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, Tensor):
+        return a.dtype == b.dtype and a.equal(b)
+    if isinstance(a, np.ndarray):
+        return a.dtype == b.dtype and np.array_equal(a, b)
+    if isinstance(a, tuple):
+        return len(a) == len(b) and all(map(_same, a, b))
+    if is_dataclass(a):
+        return all(_same(getattr(a, each.name), getattr(b, each.name)) for each in fields(a))
+    return bool(a == b)
