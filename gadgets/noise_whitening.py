@@ -13,7 +13,7 @@ from gadgets.context import Context
 from gadgets.items import Readouts, Rewhitening
 from gadgets.noise_scan import NoiseCollector, NoiseScan, imaging_dwell_us
 from gadgets.noise_store import load_noise, save_noise
-from lggs_core.noise import mix_lines, whitening_matrix
+from lggs_core.noise import whitening_matrix
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,8 +88,7 @@ class _Whitener:
     def whitened(self, block: Readouts) -> Readouts:
         if self._early is None or block.data.shape[1] != self._n_coils:  # such as body-coil lines
             return block
-        data = mix_lines(self._early.to(torch.complex64), block.data, torch.empty_like(block.data))
-        return replace(block, data=data, whitened=True)
+        return replace(block, data=self._early.to(torch.complex64) @ block.data, whitened=True)
 
     def finish(self) -> Rewhitening | None:
         """What the lines still need, now that all noise and all dwell times are known."""

@@ -34,13 +34,6 @@ def whitening_matrix(covariance: Tensor, n_samples: float = math.inf) -> Tensor:
     return matrix
 
 
-def mix_lines(matrix: Tensor, lines: Tensor, out: Tensor) -> Tensor:
-    """Apply a (coil, coil) matrix to `lines` (line, coil, sample), into `out`, which may be `lines`."""
-    for line, result in zip(lines, out, strict=True):  # singly, so that rounding is the same in any block
-        result.copy_(matrix @ line)
-    return out
-
-
 def estimate_noise_std(corner: Tensor, share: float = 0.25) -> float:
     """The coils' mean noise level, from consecutive samples (line, coil, sample) far from the centre.
 

@@ -12,7 +12,6 @@ from gadgets.header import Header
 from gadgets.items import Readouts
 from lggs_core.errors import LggsError
 from lggs_core.fourier import resize
-from lggs_core.noise import mix_lines
 
 FORM_FIELDS = ("encoding_space_ref", "discard_pre", "discard_post", "center_sample")
 
@@ -91,7 +90,7 @@ class LineCollector:
                 raise LggsError(
                     "a gadget after NoiseWhitening changed the coils, so late noise cannot whiten them"
                 )
-            mix_lines(matrix, chunk, chunk)
+            chunk.copy_(matrix @ chunk)
 
     def finish(self) -> Lines | None:
         """Hand the lines over. None for a noise measurement."""
