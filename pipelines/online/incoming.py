@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from ismrmrd.hdf5 import acquisition_header_dtype
 
-from gadgets.assembly import flags
 from gadgets.header import Header, parse_header
 from gadgets.items import Readouts
 from lggs_core.errors import LggsError
@@ -44,17 +43,16 @@ class Incoming:
         return parse_parameters(message.text) if message else Parameters()
 
     def readouts(self) -> Iterator[Readouts]:
-        is_scan = False
+        is_empty = True
         for batch in chain(self._held, self._batches):
             if batch[0].id is Id.TEXT:  # it may name another subject than the one in use
                 raise LggsError("the JSON parameters must come once, between the header and the readouts")
             if batch[0].id is not Id.READOUT:
                 raise LggsError(f"message id {batch[0].id} came in mid-scan; a connection carries one scan")
-            block = _block(batch)
-            is_scan = is_scan or (flags.is_line(block.heads) | flags.has(block.heads, flags.NOISE)).any()
-            yield block
-        if not is_scan:
-            raise LggsError("the stream holds no imaging or noise readouts: lggs needs raw data, not images")
+            is_empty = False
+            yield _block(batch)
+        if is_empty:
+            raise LggsError("the stream holds no readouts: lggs needs raw data, not images")
 
     def _next_if(self, *kinds: Id) -> Message | None:
         if not self._held and (batch := next(self._batches, None)):

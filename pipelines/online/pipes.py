@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gadgets.header import Header
 from gadgets.items import Readouts
+from gadgets.parts import whole_images
 from gadgets.report import Report
 from lggs_core.errors import LggsError
 from pipelines.api import make_context
@@ -38,7 +39,8 @@ def reconstruct_piped(
         raise LggsError("-o - writes a binary MRD stream: redirect it, and give no other --format")
     kind = None if output == PIPE else check_output(output, output_format, [scan])
     with _source(scan) as (header, parameters, readouts):
-        context = make_context(header, store, parameters.subject if subject is None else subject, device)
+        subject = parameters.subject if subject is None else subject
+        context = make_context(header, store, subject, device, is_live=scan == PIPE)
         if parameters.config or parameters.settings:
             context.report.warn("the stream's choice of pipeline is ignored: use --pipeline and --set")
         parameters.warn(context.report)
@@ -48,7 +50,7 @@ def reconstruct_piped(
             for message in as_messages(images, bits_stored(header) if parameters.integers else None):
                 _write(encode(Id.IMAGE, message.to_bytes()))
             _write(encode(Id.CLOSE))
-        elif volumes := list(images):
+        elif volumes := whole_images(images):
             write_images(volumes, output, kind, context)
     return context.report
 

@@ -75,7 +75,7 @@ class Server(socketserver.ThreadingTCPServer):
     def finish_request(self, request: Any, client_address: Any) -> None:
         try:
             # A new thread inherits the count that any thread set last, which is 1 while another scan is in
-            # `map_planes`. It does so on first use, so that use must come before the correction.
+            # `stream_planes`. It does so on first use, so that use must come before the correction.
             torch.get_num_threads()
             torch.set_num_threads(self._n_threads)
             label = f"connection {next(self._numbers)} from {client_address[0]}"

@@ -82,6 +82,7 @@ def test_python_ismrmrd_servers_client(server, scan, replayed):
         assert {*reply.ids} == {4, 5, 1022}
         np.testing.assert_array_equal(reply.pixels, replayed)
     assert "needs raw data" in talk(server, name("lggs"), sized(3, scan.xml), image, CLOSE).error
+    assert "no imaging data" in talk(server, whole(scan.with_heads(flags=1 << 22))).error
     assert "not XML" in talk(server, name("lggs"), sized(3, "Dummy XML header"), CLOSE).error
 
 

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from gadgets.image_output import ImageOutput
+from lggs_core.errors import LggsError
 from pipelines.online.catalogue import Catalogue
 from pipelines.online.limits import Limits
 from prior_store.store import PriorStore
@@ -94,7 +95,7 @@ def test_a_refusal_reaches_a_client_that_is_still_sending_100_mb(server, scan, c
 
 def test_eight_clients_at_once_each_get_their_own_images(server, scan, store, check_recovery):
     """All eight are in mid-scan before any ends. Each differs in brightness, but not in noise."""
-    is_noise, n_threads = scan.flagged(19), torch.get_num_threads()
+    is_noise = scan.flagged(19)
     scans = [scan[is_noise] + scan[~is_noise].with_data(lambda data, n=n: data * 2**n) for n in range(8)]
     alone = [talk(server, whole(each)).pixels for each in scans]
     sockets = [peers.dial(server) for _ in scans]
@@ -108,8 +109,22 @@ def test_eight_clients_at_once_each_get_their_own_images(server, scan, store, ch
         np.testing.assert_allclose(
             abs(PriorStore(store).load(exam).image), reply.pixels, rtol=2e-3, atol=1e-2
         )
-    assert torch.get_num_threads() == n_threads
     check_recovery(server, n_earlier=8)
+
+
+def test_a_scan_gets_every_core_whatever_another_is_doing(store, catalogue, scan, monkeypatch):
+    def count_threads(self, items, context):
+        raise LggsError(f"{torch.get_num_threads()} threads")
+
+    monkeypatch.setattr(ImageOutput, "__call__", count_threads)
+    original = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        with serving(store, catalogue) as server:
+            torch.set_num_threads(1)  # as a worker of another scan does
+            assert "3 threads" in talk(server, whole(scan)).error
+    finally:
+        torch.set_num_threads(original)
 
 
 def test_a_full_server_says_so(store, catalogue, scan):

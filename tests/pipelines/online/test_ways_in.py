@@ -18,6 +18,7 @@ from gadgetron.__main__ import main as gadgetron_main
 from typer.testing import CliRunner
 
 from lggs_core.errors import LggsError
+from lggs_core.network.weights import GUIDED
 from pipelines.api import reconstruct
 from pipelines.cli import app
 from pipelines.loading.loader import SHIPPED
@@ -124,6 +125,22 @@ def test_the_external_reports_a_failure_as_an_error(scan, monkeypatch, fault):
     assert causes[fault] in reply.error
 
 
+def test_the_external_takes_the_operators_choices_from_the_environment(scan, tmp_path, monkeypatch):
+    tag = "<classname>LggsReconstruction</classname>"
+    weights = f'{tag}<property name="guided_weights" value="{GUIDED}"/>'
+    (tmp_path / "site.xml").write_text(xml := SHIPPED["lggs"].read_text().replace(tag, weights))
+    config = inner_config(xml.replace(tag, f'{tag}<property name="reliance_series" value="true"/>'))
+    steps = [
+        ("is a path", "LGGS_PIPELINES", tmp_path / "site.xml"),
+        ("operator allows", "LGGS_ALLOW", "LggsReconstruction.reliance_series"),
+    ]
+    for refusal, variable, value in steps:
+        assert refusal in as_parent(config, scan, readouts(scan) + CLOSE)[0].error
+        monkeypatch.setenv(variable, str(value))
+    monkeypatch.setenv("LGGS_INTEGERS", "1")
+    assert as_parent(config, scan, readouts(scan) + CLOSE)[0].pixels.dtype == np.uint16
+
+
 def test_the_external_exits_when_gadgetron_vanishes(follow_up, tmp_path):
     scan = read_raw(follow_up.path)
     with (
@@ -220,3 +237,11 @@ def test_pipes(scan, replayed, tmp_path):
     cut = subprocess.run(command, input=stream[:-2], capture_output=True, timeout=PATIENCE_S)
     assert (cut.returncode, cut.stderr) == (1, b"error: -: the stream was cut off before its CLOSE message\n")
     assert 4 not in peers.reply_in(cut.stdout).ids
+
+
+def test_a_piped_scan_is_saved_as_whole_volumes(follow_up, tmp_path):
+    scan = read_raw(follow_up.path)
+    command = [*LGGS, "recon", "-", "-o", tmp_path / "piped.nii", "--store", tmp_path / "store"]
+    subprocess.run(command, input=whole(scan), timeout=PATIENCE_S, check=True)
+    reconstruct(follow_up.path, tmp_path / "replay.nii")
+    assert (tmp_path / "piped.nii").read_bytes() == (tmp_path / "replay.nii").read_bytes()
