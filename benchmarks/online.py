@@ -1,0 +1,136 @@
+"""A real `lggs serve` process on loopback, fed simulated scans. Linux only, as it reads /proc.
+
+python -m benchmarks.online memory [--scans 200]
+python -m benchmarks.online paced [--seconds 60] [--device cuda]
+"""
+
+import argparse
+import datetime as dt
+import re
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from lggs_core.geometry import Grid
+from lggs_core.simulation.head import Head, axial_grid
+from lggs_core.simulation.scanner import Protocol, acquire
+from pipelines.mrd_file import open_scan
+from pipelines.online.client import Timed, exchange, opening, timed_readouts
+from pipelines.simulated_scan import write_scan
+
+
+@dataclass(frozen=True)
+class Running:
+    port: int
+    pid: int
+
+    def status(self, name: str) -> int:
+        return int(Path(f"/proc/{self.pid}/status").read_text().partition(f"{name}:")[2].split()[0])
+
+    @property
+    def n_files(self) -> int:
+        return len(list(Path(f"/proc/{self.pid}/fd").iterdir()))
+
+
+@dataclass(frozen=True)
+class Timing:
+    sending_s: float
+    images_s: list[float]
+    closed_s: float
+    """Like `images_s`, from the last readout."""
+
+    is_guided: bool
+
+
+@contextmanager
+def serving(store: Path, device: str) -> Iterator[Running]:
+    options = ["--port", "0", "--pipeline", "lggs", "--store", str(store), "--device", device]
+    command = [sys.executable, "-m", "pipelines", "serve", *options]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        assert server.stderr
+        try:
+            port = next(found[1] for line in server.stderr if (found := re.search(r"on [\d.]+:(\d+)", line)))
+            threading.Thread(target=server.stderr.read, daemon=True).start()
+            yield Running(int(port), server.pid)
+        finally:
+            server.terminate()
+            server.wait()
+
+
+def simulate(path: Path, grid: Grid, n_coils: int, seed: int) -> Path:
+    """Seed 0 is the fully sampled first visit; any other an 8× follow-up of the moved head."""
+    head = Head(turn_deg=(0, 0, 4), shift_mm=(3, -4, 0)) if seed else Head()
+    protocol = Protocol(acceleration=8 if seed else 1, n_coils=n_coils, seed=seed)
+    date = dt.date(2026, 7 if seed else 1, 1)
+    write_scan(path, acquire(head.sample(grid), protocol), grid, protocol, None, date)
+    return path
+
+
+def send(server: Running, path: Path, seconds: float = 0, subject: str = "P") -> Timing:
+    sent_at, arrivals, labels = [], [], set()
+
+    def noting_the_end(readouts: Timed) -> Timed:
+        yield from readouts
+        sent_at.append(time.perf_counter())
+
+    with open_scan(path) as scan:
+        first, start = opening(scan, "lggs", {"subject": subject}), time.perf_counter()
+        readouts = noting_the_end(timed_readouts(scan, duration_s=seconds))
+        for image in exchange(("127.0.0.1", server.port), first, readouts):
+            arrivals.append(time.perf_counter())
+            labels.add(image.meta["SequenceDescriptionAdditional"])
+    (end,) = sent_at
+    return Timing(
+        end - start, [t - end for t in arrivals], time.perf_counter() - end, labels == {"LGGS_GUIDED"}
+    )
+
+
+def memory(server: Running, folder: Path, n_scans: int) -> None:
+    """A first visit and a follow-up for each of many subjects, so that every scan is stored."""
+    visits = [simulate(folder / f"{seed}.h5", axial_grid(4, pixel_mm=1.7), 4, seed) for seed in (0, 1)]
+    resident_mb, n_guided = [], 0
+    for n in range(n_scans):
+        n_guided += send(server, visits[n % 2], subject=f"P{n // 2 + 1}").is_guided
+        time.sleep(0.1)  # the connection's thread ends just after its CLOSE
+        resident_mb.append(server.status("VmRSS") / 1000)
+        if (n + 1) % max(1, n_scans // 10) == 0:
+            n_threads = server.status("Threads")
+            print(f"{n + 1}: {resident_mb[-1]:.0f} MB, {n_threads} threads, {server.n_files} open files")
+    warm = resident_mb[n_scans // 10 :]
+    slope_kb = 1000 * np.polyfit(np.arange(len(warm)), warm, 1)[0]
+    print(f"{n_guided} of {n_scans} guided; after the first tenth {slope_kb:+.0f} kB a scan")
+
+
+def paced(server: Running, folder: Path, seconds: float) -> None:
+    small, grid = axial_grid(4, pixel_mm=1.7), axial_grid(48)
+    for seed in (0, 1):  # so that nothing is still to be imported
+        send(server, simulate(folder / "scan.h5", small, 4, seed), subject="Warm")
+    send(server, simulate(folder / "scan.h5", grid, 12, 0))
+    timing = send(server, simulate(folder / "scan.h5", grid, 12, 1), seconds)
+    print(
+        f"{grid.shape}, 12 coils, 8×, guided {timing.is_guided}, sent in {timing.sending_s:.2f} s. After the "
+        f"last readout: first image {timing.images_s[0]:.2f} s, last {timing.images_s[-1]:.2f} s, "
+        f"CLOSE {timing.closed_s:.2f} s. Peak memory {server.status('VmHWM') / 1e6:.2f} GB"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["memory", "paced"])
+    parser.add_argument("--scans", type=int, default=200)
+    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--device", default="cpu")
+    chosen = parser.parse_args()
+    with TemporaryDirectory() as name, serving(Path(name, "store"), chosen.device) as running:
+        if chosen.what == "memory":
+            memory(running, Path(name), chosen.scans)
+        else:
+            paced(running, Path(name), chosen.seconds)
