@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from gadgets.assembly.lines import Lines
+from lggs_core.batches import map_planes
 from lggs_core.fourier import ifft
 from lggs_core.kspace import KSpace
 
@@ -63,7 +64,8 @@ def gather(lines: Lines, placement: Placement, is_3d: bool, conjugate: bool) -> 
     order = np.lexsort((lines.counter("average", placement.numbers), slots))
     slots, numbers = slots[order], placement.numbers[order]
     weights = torch.from_numpy(1 / placement.counts[placement.z, placement.y][order]).float()
-    for start in range(0, n_slots, batch_size):
+
+    def fill(start: int) -> None:
         stop = min(start + batch_size, n_slots)
         members = slice(*np.searchsorted(slots, (start, stop)))
         batch = torch.zeros(stop - start, lines.n_coils, n_x, dtype=torch.complex64)
@@ -75,4 +77,11 @@ def gather(lines: Lines, placement: Placement, is_3d: bool, conjugate: bool) -> 
             samples[:, :, start:stop] = ifft(batch, (-1,)).permute(2, 1, 0)
         else:
             samples[start // batch_size] = batch[..., echo].transpose(0, 1).flatten(1)
+
+    starts = range(0, n_slots, batch_size)
+    map_planes(
+        lambda some: [*map(fill, starts[some])],
+        (len(starts), batch_size, lines.n_coils * n_x),
+        samples.device,
+    )
     return KSpace(samples, mask)
