@@ -18,8 +18,7 @@ training:
 validation:
   - {files: "ds000011_sub-12_*"}
   - {files: "ds002748_sub-32_*", stripped: true}
-steps: 1000000
-minutes: 16
+steps: 15000
 learning_rate: 0.0015
 batch_size: 16
 reuse: 5

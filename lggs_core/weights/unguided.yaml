@@ -14,8 +14,7 @@ training:
 validation:
   - {files: "ds000011_sub-12_*"}
   - {files: "ds002748_sub-32_*", stripped: true}
-steps: 1000000
-minutes: 9.5
+steps: 9750
 learning_rate: 0.0015
 batch_size: 16
 reuse: 6

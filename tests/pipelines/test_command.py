@@ -1,0 +1,133 @@
+import json
+import re
+import subprocess
+import sys
+
+import nibabel as nib
+import numpy as np
+import pytest
+from matplotlib.image import imread
+
+from pipelines.cli import main
+from pipelines.loading.registry import BUILT_IN
+from tests.raw_scans import Protocol, simulate, three_d
+
+
+@pytest.fixture
+def lggs(tmp_path, monkeypatch, capsys):
+    """Runs the command in `tmp_path`, and gives all that it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, *more, fails=False):
+        monkeypatch.setattr(sys, "argv", ["lggs", *line.split(), *map(str, more)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        assert bool(stop.value.code) == fails, stop.value.code
+        return "".join(capsys.readouterr()) + (stop.value.code if isinstance(stop.value.code, str) else "")
+
+    return run
+
+
+def test_simulate_then_recon_a_folder_in_date_order(lggs, tmp_path):
+    (tmp_path / "raw").mkdir()
+    lggs("simulate -o raw/b.h5 --slices 5 --subject P7 --date 2026-01-05 --coils 6 --seed 1")
+    lggs(
+        "simulate -o raw/a.h5 --slices 2 --subject P7 --date 2026-09-01 --coils 6 --seed 2 --acceleration 6",
+        *["--turn-deg", "5", "--lesion-mm", "5", "--truth", "truth.nii"],
+    )
+    (tmp_path / "raw" / "broken.h5").write_text("not a scan")
+    printed = lggs("recon raw -o out --report report.json", fails=True)
+    assert "1 of 3 scans failed" in printed
+    assert "P7" not in printed + (tmp_path / "report.json").read_text()
+    reports = json.loads((tmp_path / "report.json").read_text())
+    assert [report.get("guided") for report in reports.values()] == [False, True, None]
+    image, truth = nib.load("out/a.nii.gz"), nib.load("truth.nii")
+    np.testing.assert_allclose(image.affine, truth.affine, atol=1e-3)
+    assert np.corrcoef(image.get_fdata().ravel(), truth.get_fdata().ravel())[0, 1] > 0.995
+
+    lggs("simulate truth.nii -o again.h5 --three-d --noise 0.001")
+    lggs("recon again.h5 -o again.nii")
+    assert np.corrcoef(nib.load("again.nii").get_fdata().ravel(), truth.get_fdata().ravel())[0, 1] > 0.999
+    assert "remove it first" in lggs("simulate -o again.h5", fails=True)
+
+
+def test_the_summary_line_and_the_report(lggs, follow_up, store_with_prior, tmp_path):
+    (line,) = lggs(
+        "recon -o out.png --report r.json", follow_up.path, "--store", store_with_prior
+    ).splitlines()
+    assert re.match(
+        r"out.png: LGGS \(weights guided-\w+\), 8× nominal, 4.\d× effective; guided by exam", line
+    )
+    report = json.loads((tmp_path / "r.json").read_text())
+    assert report["guided"] is True
+    assert np.shape(report["volumes"][0]["prior"]["transform"]) == (4, 4)
+    assert report["seconds"]["network"] > 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("missing.h5 -o out.nii", "no such file"),
+        ("empty.h5 -o out.nii", "empty"),
+        ("blind.h5 -o out.nii --subject P1", "lacks calibration data"),
+        ("blind.h5 -o out.nii --device tpu", "not available"),
+        ("blind.h5 -o out.nii --set maps.n_sets", "GADGET.PROPERTY=VALUE"),
+        ("blind.h5 -o out.nii --report blind.h5", ".json"),
+        ("blind.h5 empty.h5 -o out.nii", "the output is a folder"),
+    ],
+)
+def test_bad_input_is_one_line_and_leaves_nothing(lggs, tmp_path, arguments, message):
+    (tmp_path / "empty.h5").touch()
+    simulate(Protocol(rate=3, calibration="none")).write(tmp_path / "blind.h5")
+    (line,) = lggs(f"recon {arguments}", fails=True).splitlines()
+    assert line.startswith("error: ")
+    assert message in line
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["blind.h5", "empty.h5"]
+
+
+def test_inspect_names_the_prior_and_changes_nothing(lggs, follow_up, store_with_prior):
+    before = sorted(store_with_prior.rglob("*"))
+    printed = lggs("inspect", follow_up.path, "--store", store_with_prior)
+    for fact in (
+        "subject +P1",
+        "coils +8",
+        "matrix +160×135×4",
+        "regular; 8× nominal",
+        r"exam \w+ of 2026-01-01",
+    ):
+        assert re.search(fact, printed)
+    assert sorted(store_with_prior.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    ("protocol", "fact"),
+    [
+        (three_d(rate=4, pattern="poisson"), "sampling +irregular"),
+        (three_d(rate=4, pattern="caipi"), "sampling +regular"),
+        (Protocol(cut_y=(10, 0)), "fully sampled, spans 75% of the lines"),
+        (Protocol(rate=3, calibration="none"), "doubtful +the scan lacks calibration"),
+        (Protocol(rate=2, calibration="separate", n_noise_lines=0), "noise +not measured"),
+    ],
+)
+def test_inspect_describes_the_sampling(lggs, tmp_path, protocol, fact):
+    assert re.search(fact, lggs("inspect", simulate(protocol).write(tmp_path / "scan.h5")))
+
+
+def test_gadgets_and_check(lggs):
+    listing = lggs("gadgets")
+    assert re.findall(r"^(\w+)  \(", listing, re.MULTILINE) == list(BUILT_IN)
+    assert "n_sets: auto | 1 | 2 = auto" in listing
+    assert "CoilCompression(n_coils=6)" in lggs("check lggs --set compression.n_coils=6")
+    assert "did you mean 'ImageOutput'" in lggs("gadgets imageoutpt", fails=True)
+
+
+def test_the_demo_shows_the_gain_and_uses_its_own_store(lggs, tmp_path):
+    zero_filled, unguided, guided = map(float, re.findall(r"NRMSE ([\d.]+)%", lggs("demo -o shown")))
+    assert guided < 0.75 * unguided < 0.3 * zero_filled
+    assert imread(tmp_path / "shown" / "demo.png").std() > 0.1
+    assert [path.name for path in tmp_path.iterdir()] == ["shown"]
+
+
+def test_the_command_starts_without_torch():
+    code = "import sys, pipelines.cli; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
