@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from gadgets.assembly import flags, limits
+from gadgets.assembly.memory import off_heap
 from gadgets.context import Context
 from gadgets.items import Readouts, Rewhitening
 from gadgets.noise_scan import NoiseCollector, NoiseScan, imaging_dwell_us
@@ -88,7 +89,8 @@ class _Whitener:
     def whitened(self, block: Readouts) -> Readouts:
         if self._early is None or block.data.shape[1] != self._n_coils:  # such as body-coil lines
             return block
-        return replace(block, data=self._early.to(torch.complex64) @ block.data, whitened=True)
+        data = torch.matmul(self._early.to(torch.complex64), block.data, out=off_heap(*block.data.shape))
+        return replace(block, data=data, whitened=True)
 
     def finish(self) -> Rewhitening | None:
         """What the lines still need, now that all noise and all dwell times are known."""
