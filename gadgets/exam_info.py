@@ -1,8 +1,10 @@
 """A scan's volume in the terms of the prior store."""
 
+import hashlib
 from dataclasses import replace
 
 from gadgets.context import Context
+from gadgets.header import Header
 from gadgets.items import Frame
 from gadgets.report import Provenance
 from prior_store.contrast import Contrast, family_of
@@ -24,6 +26,7 @@ def describe_volume(frame: Frame, context: Context) -> ExamInfo:
         date=usable_date(header.date),
         time=header.time,
         visit=visit_hashes(header.study_uid, header.frame_of_reference_uid),
+        acquisition=_acquisition(frame, context.header),
         contrast=Contrast(
             protocol=without_identifiers(
                 header.protocol, header.patient_name, header.patient_id, context.subject
@@ -38,6 +41,17 @@ def describe_volume(frame: Frame, context: Context) -> ExamInfo:
         slice_thickness_mm=float(frame.slice_thickness_mm),
         distortion_corrected=False,
     )
+
+
+def _acquisition(frame: Frame, header: Header) -> str | None:
+    """The central line's time stamp tells scans apart; without one, the header must, if it gives any time."""
+    if stamp := int(frame.head["acquisition_time_stamp"]):
+        when = f"{stamp}"
+    elif usable_date(header.date) or header.time:
+        when = f"{header.time} {header.measurement_id}"
+    else:
+        return None
+    return hashlib.sha256(when.encode()).hexdigest()[:16]
 
 
 def describe_image(frame: Frame, provenance: Provenance, context: Context) -> ExamInfo:

@@ -202,3 +202,8 @@ class Image:
 
     provenance: Provenance
     warnings: tuple[str, ...]
+
+    @property
+    def comment(self) -> str:
+        """Warnings come first, because viewers show only the start of a comment."""
+        return ". ".join([*(f"WARNING: {warning}" for warning in self.warnings), self.provenance.summary()])

@@ -108,9 +108,16 @@ class KSpaceAssembly:
     def _has_opposite_sign(self, context: Context) -> bool:
         if self.fourier_sign != "auto":
             return self.fourier_sign == "opposite"
-        if "pulseq" in f"{context.header.protocol} {context.header.sequence}".lower():
-            context.report.warn("a Pulseq sequence sets its own gradient signs, so the image may be mirrored")
-        return is_siemens(context.header)
+        header = context.header
+        # Siemens' own sequences state their type, which a Pulseq file under any protocol name does not.
+        if "pulseq" in f"{header.protocol} {header.sequence}".lower() or (
+            is_siemens(header) and not header.sequence
+        ):
+            context.report.warn(
+                "this may be a Pulseq or other research sequence, which sets its own gradient signs, so the "
+                "image may be mirrored; check it, and set KSpaceAssembly.fourier_sign"
+            )
+        return is_siemens(header)
 
     def _mirrored(self, frame: Frame) -> Frame:
         if self.mirror == "none" or (self.mirror == "partition" and not frame.is_3d):

@@ -21,9 +21,12 @@ class MeanSubtraction:
         for item in items:
             if isinstance(item, Encoded | Guided):
                 encoded = item.encoded if isinstance(item, Guided) else item
-                measurement = encoded.measurement
-                # A volume of zeros beside others, such as an echo that was switched off, has no scale.
-                scale = intensity_scale(encoded.preview.volume.data) or 1
-                encoding = Encoding(measurement.kspace, encoded.maps, context.device)
-                item = Centred(source=item, problem=Problem(encoding, scale, measurement.noise_std))
+                item = Centred(source=item, problem=as_problem(encoded, context))
             yield item
+
+
+def as_problem(encoded: Encoded, context: Context) -> Problem:
+    # A volume of zeros beside others, such as an echo that was switched off, has no scale.
+    scale = intensity_scale(encoded.preview.volume.data) or 1
+    measurement = encoded.measurement
+    return Problem(Encoding(measurement.kspace, encoded.maps, context.device), scale, measurement.noise_std)

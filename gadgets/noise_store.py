@@ -45,7 +45,7 @@ def save_noise(noise: NoiseScan, context: Context) -> None:
 def load_noise(n_coils: int, context: Context) -> NoiseScan | None:
     """The measurement that the header names, in the order of this scan's coils."""
     header = context.header
-    if not (path := _path(_named_id(header), context)):
+    if not (path := _path(named_noise_id(header), context)):
         return None
     try:
         return _read(path, n_coils, header)
@@ -96,7 +96,7 @@ def _coil_order(stored: list[str], n_stored: int, wanted: list[str], n_wanted: i
     raise _MismatchError("was made with other coils")
 
 
-def _named_id(header: Header) -> str | None:
+def named_noise_id(header: Header) -> str | None:
     """Open Recon names it by a bare number, which stands for the last part of the scan's own id."""
     named, own = header.noise_measurement_id, header.measurement_id or ""
     if named and named.isdecimal() and len(named) < 8 and "_" in own:

@@ -25,6 +25,9 @@ class PriorArchive:
     takes: ClassVar[tuple[type, ...]] = (Reconstruction,)
     gives: ClassVar[tuple[type, ...]] = (Reconstruction,)
 
+    even_if_cut_short: bool = False
+    """Store a scan that lacks lines which its header promises. By default it counts as aborted."""
+
     def __call__(self, items: Iterable[object], context: Context) -> Iterator[object]:
         subject = usable_subject(context.subject)
         firsts: dict[Counters, list[Reconstruction]] = {}
@@ -35,7 +38,11 @@ class PriorArchive:
                 else:
                     _keep_if_first(item, firsts)
             yield item
-        if subject is not None:
+        if firsts and context.report.is_cut_short and not self.even_if_cut_short:
+            context.report.warn(
+                "not stored as a prior, as lines are missing; see PriorArchive.even_if_cut_short"
+            )
+        elif subject is not None:
             for parts in firsts.values():
                 first = whole_reconstructions(parts)[0]
                 info = describe_image(first.frame, first.provenance, context)

@@ -58,12 +58,7 @@ def choose_priors(measurement: Measurement, context: Context, pinned: str | None
         context.report.warn(f"skipped a prior: {problem}")
     if unreadable and not exams:
         return Choice(none_because=unreadable[0])
-    scan = describe_volume(measurement.frame, context)
-    if context.is_rehearsal:  # the fingerprint is unfinished, so guess which exam it would rule out
-        exams = [
-            e for e in exams if (e.date, e.time) != (scan.date, scan.time) or not e.grid.matches(scan.grid)
-        ]
-    choice = choose(scan, exams, pinned)
+    choice = choose(describe_volume(measurement.frame, context), exams, pinned)
     if pinned and not choice.candidates:
         context.report.warn(choice.none_because)
     return choice

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar, Literal
 
 import torch
@@ -9,8 +10,13 @@ from torch import Tensor
 
 from gadgets.context import Context
 from gadgets.items import Encoded, Guided, WithPriors
+from gadgets.mean_subtraction import as_problem
 from gadgets.report import PriorUse
 from lggs_core.errors import LggsError
+from lggs_core.fourier import low_pass
+from lggs_core.inference import run_networks
+from lggs_core.kspace import to_volume
+from lggs_core.network.weights import UNGUIDED, load_weights
 from lggs_core.normalisation import normalise_prior
 from lggs_core.registration import SAME_HEAD, match_score, register, register_voxel_grids, resample
 from lggs_core.volume import Preview, Volume
@@ -35,6 +41,10 @@ class PriorRegistration:
 
     def _first_usable(self, item: WithPriors, context: Context) -> Guided | Encoded:
         preview = item.encoded.preview
+        if not item.encoded.measurement.reference.is_own:
+            if context.is_rehearsal:  # such a preview needs every imaging line
+                return item.encoded
+            preview = _unaliased_preview(item.encoded, context)
         refusals: list[str] = []
         for candidate in item.candidates:
             context.progress("Registration", 0, 1)
@@ -47,6 +57,17 @@ class PriorRegistration:
             finally:
                 context.progress("Registration", 1, 1)
         return replace(item.encoded, unguided_because=refusals[0])
+
+
+def _unaliased_preview(encoded: Encoded, context: Context) -> Preview:
+    """From the unguided network: beyond 3×, the aliasing in a SENSE image would fail the anatomy check."""
+    network = load_weights(UNGUIDED).network.to(context.device)
+    solutions = run_networks(
+        as_problem(encoded, context), network, None, partial(context.progress, "Preview")
+    )
+    image = to_volume(torch.cat([each.image for each in solutions]), encoded.measurement.frame.is_3d)
+    window = encoded.preview.window
+    return Preview(Volume(low_pass(image, window).abs(), encoded.preview.volume.grid), window)
 
 
 def _guide(

@@ -3,6 +3,9 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+CUT_SHORT = "the scan may have been cut short"
+"""How a warning ends if lines are missing that the scan meant to acquire."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class PriorUse:
@@ -65,6 +68,10 @@ class Report:
     @property
     def guided(self) -> bool:
         return any(volume.prior for volume in self.volumes)
+
+    @property
+    def is_cut_short(self) -> bool:
+        return any(warning.endswith(CUT_SHORT) for warning in self.warnings)
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from gadgets.context import Context
 from gadgets.items import Counters, ExtraSeries, Reconstruction
+from gadgets.report import Provenance
 from lggs_core.regrid import join_slabs
 
 
@@ -26,12 +27,19 @@ class SlabJoining:
                 yield item
         for slabs in groups.values():
             if len(slabs) > 1 and (volume := join_slabs([slab.volume for slab in slabs])):
-                # The whole is only as independent of the prior as its most guided part.
-                provenance = max(
-                    (s.provenance for s in slabs), key=lambda p: p.prior.generation if p.prior else -1
-                )
                 frame = replace(slabs[0].frame, recon_grid=volume.grid)
                 top = max(slab.full_scale or 0 for slab in slabs) or None
-                yield replace(slabs[0], volume=volume, frame=frame, provenance=provenance, full_scale=top)
+                yield replace(
+                    slabs[0], volume=volume, frame=frame, provenance=_provenance(slabs), full_scale=top
+                )
             else:
                 yield from slabs
+
+
+def _provenance(slabs: list[Reconstruction | ExtraSeries]) -> Provenance:
+    """That of the most guided slab, as the whole is no more independent than it, but covering all slabs."""
+    most = max(
+        (slab.provenance for slab in slabs), key=lambda each: each.prior.generation if each.prior else -1
+    )
+    coverage = sum(slab.provenance.prior.coverage for slab in slabs if slab.provenance.prior) / len(slabs)
+    return replace(most, prior=most.prior and replace(most.prior, coverage=coverage))

@@ -41,3 +41,16 @@ def hann(n: int, size: int) -> Tensor:
     """(n,): a low-pass window that is one at the origin and tapers over the central `size` samples."""
     distance = (torch.arange(n) - n // 2).abs() / ((size + 1) // 2)
     return torch.cos(torch.pi / 2 * distance).square() * (distance < 1)
+
+
+def low_pass(image: Tensor, windows: tuple[Tensor, ...]) -> Tensor:
+    """Weight the spectrum along each axis by its centred, symmetric window. A real image stays real."""
+    forward, back = (
+        (torch.fft.fft, torch.fft.ifft) if image.is_complex() else (torch.fft.rfft, torch.fft.irfft)
+    )
+    for dim, window in enumerate(windows):
+        if (window < 1).any():
+            spectrum = forward(image.movedim(dim, -1))
+            weights = torch.fft.ifftshift(window)[: spectrum.shape[-1]]
+            image = back(spectrum * weights, len(window)).movedim(-1, dim)
+    return image

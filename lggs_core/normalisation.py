@@ -1,8 +1,8 @@
 """Bringing every visit to one intensity scale."""
 
-import torch
 from torch import Tensor
 
+from lggs_core.fourier import low_pass
 from lggs_core.volume import Preview
 
 
@@ -16,12 +16,6 @@ def normalise_prior(prior: Tensor, valid: Tensor, scan: Preview) -> Tensor:
 
     The two are compared where the prior reaches, and at the same resolution, since both move the median.
     """
-    blurred = prior.abs()
-    for dim, window in enumerate(scan.window):
-        if (window < 1).any():
-            half = torch.fft.ifftshift(window)[: len(window) // 2 + 1]
-            blurred = torch.fft.irfft(torch.fft.rfft(blurred.movedim(dim, -1)) * half, len(window)).movedim(
-                -1, dim
-            )
+    blurred = low_pass(prior.abs(), scan.window)
     now = scan.volume.data
     return prior * (intensity_scale(now[valid]) / intensity_scale(now) / intensity_scale(blurred[valid]))

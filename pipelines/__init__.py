@@ -1,1 +1,7 @@
 """Pipelines, their loader and runner, the ways in and out, and the `lggs` command."""
+
+import os
+
+# Read when PyTorch loads. Its threads would otherwise spin while they wait for each other, which on a
+# machine with other work, such as a second scan, slows everything many times over.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

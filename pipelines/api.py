@@ -16,7 +16,7 @@ from pipelines.mrd_file import Scan, open_scan
 from pipelines.outputs.files import Format, check_output, write_images
 from pipelines.runner import run
 from prior_store.store import PriorStore
-from prior_store.subjects import usable_subject
+from prior_store.subjects import checked_subject, usable_subject
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,10 @@ def make_context(
     *,
     is_live: bool = True,
 ) -> Context:
-    named, in_header = usable_subject(subject), usable_subject(header.patient_id)
-    if subject is not None and named is None:
-        raise LggsError("the subject is empty or a placeholder that many patients share: name another")
+    named, in_header = (
+        None if subject is None else checked_subject(subject),
+        usable_subject(header.patient_id),
+    )
     context = Context(
         header=header,
         store=PriorStore(Path(store) if store else None),

@@ -80,6 +80,12 @@ def _pinned(scan: ExamInfo, exams: Sequence[ExamInfo], exam_id: str) -> Choice:
 def _objection(scan: ExamInfo, exam: ExamInfo, first_stored: dict[str, dt.datetime]) -> str | None:
     if exam.source == scan.source:
         return _ITSELF
+    if (
+        scan.acquisition
+        and (exam.acquisition, exam.date) == (scan.acquisition, scan.date)
+        and exam.grid.matches(scan.grid)
+    ):
+        return "of the same moment and place, so probably this scan in another form"
     is_foreign = exam.kind != "raw" and exam.method is None
     if is_foreign and _same_visit(scan, exam):
         return "imported from this same visit, so perhaps the scanner's own image of this scan"

@@ -40,6 +40,9 @@ class ExamInfo:
     visit: tuple[str, ...] = ()
     """Hashes of the study and frame of reference UIDs; exams that share one come from one visit."""
 
+    acquisition: str | None = None
+    """A hash of when the scan ran, which outlasts another conversion or an edit of its raw data."""
+
     contrast: Contrast = field(default_factory=Contrast)
     slice_thickness_mm: float | None = None
     distortion_corrected: bool | None = None

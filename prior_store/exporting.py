@@ -34,11 +34,17 @@ def export_dicom(exam: Exam, folder: Path, subject: str | None = None) -> None:
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """A place to write, which becomes `path` on success. It replaces a file or an empty folder."""
-    path = path.absolute()
+    """A place to write, which becomes `path` on success. It replaces a file, or fills an empty folder."""
+    path = path.resolve()
     try:
         with TemporaryDirectory(prefix=".lggs-", dir=path.parent) as scratch:
-            yield Path(scratch, path.name)
-            Path(scratch, path.name).replace(path)
+            yield (made := Path(scratch, path.name))
+            if (
+                made.is_dir() and path.is_dir() and not any(path.iterdir())
+            ):  # it may be someone's working folder
+                for file in made.iterdir():
+                    file.replace(path / file.name)
+            else:
+                made.replace(path)
     except OSError as error:
         raise LggsError(f"cannot write {path}: {error.strerror}") from error

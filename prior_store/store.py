@@ -34,7 +34,7 @@ class PriorStore:
 
     def __init__(self, path: Path | None = None) -> None:
         default = os.environ.get("LGGS_STORE") or user_data_path("lggs") / "store"
-        self.path = Path(path or default).expanduser().absolute()
+        self.path = Path(os.path.expanduser(path or default)).absolute()  # noqa: PTH111 (Path's raises for a bad ~name)
 
     def add(self, subject: str, exam: Exam) -> ExamInfo:
         """Store an exam and describe it as stored. One that is there already stays, unless it is corrupt."""

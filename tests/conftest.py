@@ -1,3 +1,4 @@
+import pipelines  # noqa: F401, I001  (first, since it sets how PyTorch's threads wait)
 import pytest
 import torch
 from hypothesis import settings

@@ -211,7 +211,8 @@ def header(p):
 {limit("slice", len(p.offsets_mm), 0)}</encodingLimits><trajectory>cartesian</trajectory>
 <parallelImaging><accelerationFactor><kspace_encoding_step_1>{p.rate}</kspace_encoding_step_1>
 <kspace_encoding_step_2>1</kspace_encoding_step_2></accelerationFactor>
-<calibrationMode>{mode}</calibrationMode></parallelImaging></encoding></ismrmrdHeader>"""
+<calibrationMode>{mode}</calibrationMode></parallelImaging></encoding>
+<sequenceParameters><sequence_type>Flash</sequence_type></sequenceParameters></ismrmrdHeader>"""
 
 
 def _imaging_lines(p, repetition, contrast, set_):

@@ -7,6 +7,7 @@ import numpy as np
 
 from gadgets.assembly.readout import OVERHANG, size_holding
 from gadgets.header import Limit
+from gadgets.report import CUT_SHORT
 from lggs_core.errors import LggsError
 
 Warn = Callable[[str], None]
@@ -80,7 +81,7 @@ def find_axis(
         if max(first - limit.minimum, limit.maximum - last) > max(np.diff(received).max(initial=1), size / 8):
             warn(
                 f"the header's encodingLimits give {name} as {limit.minimum} to {limit.maximum}, "
-                f"but only {first} to {last} arrived; the scan may have been cut short"
+                f"but only {first} to {last} arrived; {CUT_SHORT}"
             )
         first, last = limit.minimum, limit.maximum
     if limit or len(received) == last - first + 1:

@@ -31,5 +31,5 @@ app.add_typer(prior.app, name="prior")
 def main() -> None:
     try:
         app(prog_name="lggs")
-    except LggsError as error:
+    except (LggsError, OSError) as error:
         sys.exit(f"error: {printable(str(error))}")

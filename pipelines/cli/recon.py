@@ -31,7 +31,7 @@ def recon(
     output: Annotated[
         Path,
         typer.Option(
-            "--output", "-o", metavar="OUT", help=".h5, .nii, .nii.gz, .png or - (a stream); else a folder."
+            "--output", "-o", metavar="OUT", help=".h5, .nii, .nii.gz, .png or - (a stream); or a folder."
         ),
     ],
     pipeline: Annotated[
@@ -64,7 +64,8 @@ def recon(
         raise LggsError("a stream (-) carries one scan")
     if report and report.suffix.lower() != ".json":
         raise LggsError("the report's name must end in .json")
-    jobs = plan_batch(scans, output, output_format) if is_batch else [(scans[0], output)]
+    into_folder = is_batch or (output_format != "dicom" and output.is_dir() and scans != [PIPE])
+    jobs = plan_batch(scans, output, output_format, subject) if into_folder else [(scans[0], output)]
     if report:
         check_writable(report, scans)
 
@@ -98,7 +99,7 @@ def recon(
 
     if report:
         with staged(report) as temporary:
-            temporary.write_text(json.dumps(reports if is_batch else reports[output.name], indent=2) + "\n")
+            temporary.write_text(json.dumps(reports if is_batch else reports[target.name], indent=2) + "\n")
     if n_failed := sum("error" in each for each in reports.values()):
         raise LggsError(f"{n_failed} of {len(jobs)} scans failed")
 

@@ -20,12 +20,10 @@ def write_dicom(images: list[Image], folder: Path, context: Context) -> None:
     study = _study(context)
     for number, image in enumerate(images, FIRST_SERIES):
         info = replace(describe_image(image.frame, image.provenance, context), grid=image.grid)
-        # Warnings come first, because viewers show only the start of a comment.
-        remarks = [*(f"WARNING: {warning}" for warning in image.warnings), image.provenance.summary()]
         series = Series(
             number=number,
             name=image.series,
-            comments=". ".join(remarks),
+            comments=image.comment,
             attributes=study
             | {
                 "MRAcquisitionType": "3D" if image.frame.is_3d else "2D",

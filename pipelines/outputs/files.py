@@ -22,25 +22,36 @@ SUFFIXES: dict[str, Format] = {
 
 
 def suffix_of(path: Path) -> str:
-    """The ending that names a format, as the user spelled it; else empty."""
-    return next((path.name[-len(suffix) :] for suffix in SUFFIXES if path.name.lower().endswith(suffix)), "")
+    """The ending that names a format; else empty."""
+    return next((suffix for suffix in SUFFIXES if path.name.endswith(suffix)), "")
 
 
 def check_output(path: Path, wanted: Format | None, inputs: Iterable[Path]) -> Format:
     """The format of `path`. Whatever would stop it being written is raised now, before the work."""
-    named = SUFFIXES.get(suffix_of(path).lower())
+    named = SUFFIXES.get(suffix_of(path))
     check_writable(path, inputs, is_folder=wanted == "dicom")
     if wanted == "dicom":
         return wanted
     if named is None or wanted not in (None, named):
         endings = ", ".join(suffix for suffix, kind in SUFFIXES.items() if wanted in (None, kind))
         raise LggsError(f"the output must end in one of {endings}; for a DICOM folder, add --format dicom")
-    if named == "mrd" and path.exists():
+    if path.exists() and path.stat().st_size and not _is_earlier_output(path, named):
+        raise LggsError(
+            f"{path} is not an earlier result, but perhaps raw data or a source; it is not replaced"
+        )
+    return named
+
+
+def _is_earlier_output(path: Path, kind: Format) -> bool:
+    if kind == "mrd":
         from pipelines.outputs.mrd import holds_only_images
 
-        if not holds_only_images(path):
-            raise LggsError(f"{path} holds something other than images, perhaps raw data; it is not replaced")
-    return named
+        return holds_only_images(path)
+    if kind == "nifti":
+        from pipelines.outputs.nifti import tag_of
+
+        return tag_of(path) == ""
+    return True
 
 
 def check_writable(path: Path, inputs: Iterable[Path], is_folder: bool = False) -> None:
@@ -80,11 +91,6 @@ def write_images(images: list[Image], path: Path, kind: Format, context: Context
                 temporary.mkdir()
                 write_dicom(images, temporary, context)
             case "nifti":
-                from pipelines.outputs.nifti import as_niftis
+                from pipelines.outputs.nifti import write_niftis
 
-                niftis, suffix = as_niftis(images, context), suffix_of(path)
-                names = [path.name.removesuffix(suffix) + tag + suffix for tag in niftis]
-                for name, nifti in zip(names, niftis.values(), strict=True):
-                    nifti.to_filename(temporary.with_name(name))
-                for name in names[1:]:
-                    temporary.with_name(name).replace(path.with_name(name))
+                write_niftis(images, temporary, path, suffix_of(path), context)

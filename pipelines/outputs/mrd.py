@@ -1,5 +1,6 @@
 """ISMRMRD images: one per slice, each with its own position."""
 
+import io
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
@@ -40,19 +41,22 @@ def write_mrd(images: list[Image], path: Path, context: Context) -> None:
 
 
 def write_messages(messages: Iterable[ismrmrd.Image], path: Path, header: Header) -> None:
-    with ismrmrd.Dataset(path, "dataset") as dataset:
+    content = io.BytesIO()  # HDF5 crashes the process if the disk fills up under it
+    with ismrmrd.Dataset(content, "dataset", mode="w") as dataset:
         dataset.write_xml_header(header.xml)
         for message in messages:
             dataset.append_image(f"image_{message.image_series_index}", message)
+    path.write_bytes(content.getbuffer())
 
 
 def holds_only_images(path: Path) -> bool:
-    """Whether an existing file is earlier output, or empty, and so safe to replace."""
+    """Whether an existing file is earlier output, rather than raw data or something else."""
     try:
         with h5py.File(path, "r") as file:
-            return all(key == "xml" or key.startswith("image") for group in file.values() for key in group)
+            keys = {key for group in file.values() for key in group} - {"xml"}
+            return bool(keys) and all(key.startswith("image") for key in keys)
     except (OSError, AttributeError, TypeError):
-        return path.stat().st_size == 0
+        return False
 
 
 def bits_stored(header: Header) -> int:
@@ -144,9 +148,7 @@ def _meta(image: Image) -> Meta:
         "DataRole": "Image",
         "ImageProcessingHistory": ["LGGS", "PRIOR_GUIDED" if provenance.prior else "UNGUIDED"],
         "SequenceDescriptionAdditional": label if image.series == "image" else f"LGGS_{image.series.upper()}",
-        "ImageComments": ". ".join(
-            [*(f"WARNING: {warning}" for warning in image.warnings), provenance.summary()]
-        ),
+        "ImageComments": image.comment,
         "ImageRowDir": [f"{value:.9f}" for value in read_dir],
         "ImageColumnDir": [f"{value:.9f}" for value in phase_dir],
         "ImageSliceDir": [f"{value:.9f}" for value in slice_dir],

@@ -1,18 +1,67 @@
 """NIfTI magnitudes with a true affine."""
 
+import glob
+import gzip
 import json
 from dataclasses import asdict
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+from nibabel.filebasedimages import ImageFileError
+from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
 
 from gadgets.context import Context
 from gadgets.exam_info import describe_image
 from gadgets.items import Image
+from lggs_core.errors import LggsError
 from prior_store.nifti import as_nifti
 
 
-def as_niftis(images: list[Image], context: Context) -> dict[str, nib.Nifti1Image]:
+def write_niftis(images: list[Image], temporary: Path, path: Path, suffix: str, context: Context) -> None:
+    """The first file to `temporary`, which is to become `path`, and the others beside `path`."""
+    niftis, stem = _by_tag(images, context), path.name.removesuffix(suffix)
+    # What an earlier result left there may show another patient.
+    beside = path.parent.glob(f"{glob.escape(stem)}_*{suffix}")
+    earlier = {file for file in beside if file.name == f"{stem}{tag_of(file)}{suffix}"}
+    others = {path.with_name(stem + tag + suffix): nifti for tag, nifti in niftis.items() if tag}
+    for file in others.keys() - earlier:
+        if file.exists():
+            raise LggsError(f"this result also needs the name {file}, which is taken")
+    temporary.write_bytes(_encoded(niftis[""], suffix))
+    for file, nifti in others.items():
+        temporary.with_name(file.name).write_bytes(_encoded(nifti, suffix))
+    for file in earlier:
+        file.unlink()
+    for file in others:
+        temporary.with_name(file.name).replace(file)
+
+
+def tag_of(path: Path) -> str | None:
+    """What was added to the name of a file that `write_niftis` wrote; None for any other file."""
+    try:
+        return json.loads(nib.Nifti1Image.from_filename(path).header.extensions[-1].content.rstrip(b"\0"))[
+            "lggs"
+        ]["tag"]
+    except (
+        ImageFileError,
+        HeaderDataError,
+        WrapStructError,
+        OSError,
+        EOFError,
+        LookupError,
+        TypeError,
+        ValueError,
+    ):
+        return None
+
+
+def _encoded(nifti: nib.Nifti1Image, suffix: str) -> bytes:
+    return gzip.compress(nifti.to_bytes(), 1, mtime=0) if suffix.endswith(".gz") else nifti.to_bytes()
+
+
+def _by_tag(images: list[Image], context: Context) -> dict[str, nib.Nifti1Image]:
     """By what to add to the file's name; the first adds nothing.
 
     Repetitions, echoes, phases and sets on one grid lie along the fourth axis. A NIfTI file has one affine,
@@ -30,14 +79,15 @@ def as_niftis(images: list[Image], context: Context) -> dict[str, nib.Nifti1Imag
         series = group[0].series
         number = 1 + sum(earlier[0].series == series for earlier in groups[:n])
         tag = f"_{series}" * (series != "image" and n > 0) + f"_stack{number}" * (number > 1)
-        niftis[tag] = _nifti(group, context)
+        niftis[tag] = _nifti(group, tag, context)
     return niftis
 
 
-def _nifti(group: list[Image], context: Context) -> nib.Nifti1Image:
+def _nifti(group: list[Image], tag: str, context: Context) -> nib.Nifti1Image:
     first = group[0]
     pixels = np.stack([image.pixels for image in group]) if len(group) > 1 else first.pixels
     notes = {
+        "tag": tag,
         "volumes": [asdict(image.frame.counters) | asdict(image.provenance) for image in group],
         "warnings": group[-1].warnings,
     }

@@ -137,6 +137,7 @@ def test_slices_at_one_position_are_not_given_an_order(tmp_path):
             lambda scan: scan.with_xml("(?=<patientPosition>)", "<protocolName>pulseq</protocolName>"),
             "mirrored",
         ),
+        (lambda scan: scan.with_xml("Simulated", "Siemens").with_xml("Flash", ""), "mirrored"),
         (lambda scan: scan + scan, "unlabelled images"),
         (lambda scan: scan[:-2] + scan[-2:].with_data(np.zeros_like), "exactly zero"),
         (lambda scan: scan.with_heads(center_sample=28), "center_sample"),

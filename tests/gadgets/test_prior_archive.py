@@ -67,6 +67,8 @@ def test_slabs_are_joined_where_they_tile(store, offset_mm, depths):
     np.testing.assert_array_equal(exams[-1].image[-4:], slabs[1].volume.data.numpy())
     np.testing.assert_allclose(exams[-1].grid.position_mm([depths[-1] - 2, 3, 4]), above.centre_mm)
     assert exams[-1].info.generation == 1
+    *_, last = SlabJoining()(slabs, make_context(store))
+    assert last.provenance.prior.coverage == slabs[1].provenance.prior.coverage * len(depths) / 2
 
 
 def test_a_replay_is_one_exam(store):

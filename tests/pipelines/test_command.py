@@ -131,3 +131,21 @@ def test_the_demo_shows_the_gain_and_uses_its_own_store(lggs, tmp_path):
 def test_the_command_starts_without_torch():
     code = "import sys, pipelines.cli; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_one_subject_cannot_merge_the_patients_of_a_batch(lggs, tmp_path):
+    for patient in ("A1", "B2"):
+        lggs(f"simulate -o {patient}.h5 --slices 1 --coils 2 --subject {patient}")
+    assert "would merge" in lggs("recon . -o out --subject A1", fails=True)
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_batch_takes_noise_first_and_can_be_repeated_in_place(lggs, tmp_path):
+    scan = simulate()
+    noise = scan[scan.flagged(19)].with_xml("9012_7", "9012_3")
+    noise.write(tmp_path / "z.mrd")
+    scan[~scan.flagged(19)].naming_noise("1234_5678_9012_3").write(tmp_path / "a.mrd")
+    for _ in range(2):
+        assert "not whitened" not in lggs("recon . -o . --format mrd")
+    lggs("recon a.mrd -o .")
+    assert sorted(path.name for path in tmp_path.glob("a.*")) == ["a.h5", "a.mrd", "a.nii.gz"]

@@ -1,5 +1,8 @@
 """What happens to a scan, through the shipped pipelines and weights."""
 
+import datetime as dt
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -7,9 +10,13 @@ import torch
 from lggs_core.errors import LggsError
 from lggs_core.geometry import Grid
 from lggs_core.simulation.head import Head, axial_grid
+from lggs_core.simulation.scanner import Protocol, acquire
 from pipelines.api import reconstruct
+from pipelines.simulated_scan import write_scan
+from prior_store.importing import import_images
 from prior_store.store import PriorStore
-from tests.pipelines.visits import MOVED, visit
+from tests.pipelines.visits import MOVED, visit, with_separate_reference
+from tests.raw_scans import simulate
 
 EXTRAS = {f"network.{name}_series": True for name in ("unguided", "reliance", "disagreement")}
 
@@ -106,6 +113,34 @@ def test_undersampling_after_the_fact_is_neither_stored_nor_guided_by_its_source
     assert 0.005 < full.error(result.images[0].pixels) < 0.03
 
 
+@pytest.mark.parametrize("stamp", [0, 14_400_000])
+def test_a_scan_is_not_guided_by_itself_in_another_form(tmp_path, stamp):
+    full = simulate(offsets_mm=(0, 4, 8)).with_heads(acquisition_time_stamp=stamp)
+    reconstruct(full.write(tmp_path / "full.h5"), subject="P1")
+    line = full.counter("kspace_encode_step_1")
+    study = full[(line % 2 == 0) | (abs(line - 20) < 7)].with_data(lambda readout: 1000 * readout)
+    result = reconstruct(study.write(tmp_path / "study.h5"), subject="P1")
+    assert "this scan in another form" in result.report.volumes[0].unguided_because
+    rescan = study.with_heads(acquisition_time_stamp=stamp + 9000).with_data(lambda readout: 2 * readout)
+    assert reconstruct(rescan.write(tmp_path / "rescan.h5"), subject="P1").report.guided
+
+
+def test_an_aborted_scan_is_shown_but_not_stored(tmp_path):
+    scan = simulate(offsets_mm=(0, 4, 8))
+    path = scan[: int(0.65 * len(scan.heads))].write(tmp_path / "aborted.h5")
+    result = reconstruct(path, subject="P1")
+    assert (len(result.images), result.report.stored) == (1, [])
+    assert reconstruct(path, subject="P1", settings={"archive.even_if_cut_short": True}).report.stored
+
+
+def test_a_3d_follow_up_is_guided(tmp_path):
+    grid = axial_grid(32, 1.5, 1.6)
+    reconstruct(visit(tmp_path / "a.h5", 1, grid=grid, is_3d=True).path)
+    now = visit(tmp_path / "b.h5", 7, Head(**MOVED), grid, is_3d=True, acceleration=10, acs_lines=16)
+    guided, alone = reconstruct(now.path, settings={"network.unguided_series": True}).images
+    assert now.error(guided.pixels) < 0.85 * now.error(alone.pixels)
+
+
 def test_an_undersampled_scan_is_not_undersampled_again(follow_up):
     with pytest.raises(LggsError, match="undersampled already"):
         reconstruct(follow_up.path, settings={"undersampling.acceleration": 2})
@@ -139,8 +174,6 @@ def test_extra_series(follow_up, store_with_prior, alone):
 def test_an_exported_dicom_guides_nearly_as_well_as_the_raw_scan(
     first_visit, follow_up, store_with_prior, tmp_path
 ):
-    from prior_store.importing import import_images
-
     reconstruct(first_visit.path, tmp_path / "dicom", output_format="dicom", store=tmp_path / "unused")
     import_images(PriorStore(tmp_path / "imported"), tmp_path / "dicom", None, None, print)
     raw, dicom = (
@@ -148,6 +181,42 @@ def test_an_exported_dicom_guides_nearly_as_well_as_the_raw_scan(
     )
     assert dicom.provenance.prior is not None
     assert follow_up.error(dicom.pixels) < 1.1 * follow_up.error(raw.pixels)
+
+
+def test_separate_reference_lines_of_another_contrast_are_guided_as_well(store_with_prior, tmp_path):
+    embedded = visit(tmp_path / "embedded.h5", 7, Head(**MOVED), acceleration=4)
+    inverted = (embedded.truth.data > 0.05) * (1.8 - embedded.truth.data)
+    separate = with_separate_reference(embedded, tmp_path / "separate.h5", inverted, acceleration=4)
+    outcomes = []
+    for scan in (embedded, separate):
+        stores = (
+            shutil.copytree(store_with_prior, tmp_path / scan.path.stem),
+            tmp_path / f"no {scan.path.stem}",
+        )
+        guided, alone = (reconstruct(scan.path, store=store).images[0] for store in stores)
+        prior = guided.provenance.prior
+        outcomes.append(
+            (scan.error(guided.pixels) / scan.error(alone.pixels), prior.match_score, prior.transform)
+        )
+    (gain, score, transform), (other_gain, other_score, other_transform) = outcomes
+    assert other_gain < 1.05 * gain < 1
+    assert other_score == pytest.approx(score, abs=0.05)
+    np.testing.assert_allclose(other_transform, transform, atol=0.15)
+
+
+def test_a_prior_half_a_slice_off_does_not_depend_on_its_slices_phases(tmp_path):
+    grid, protocol = axial_grid(8, pixel_mm=1.3), Protocol(n_coils=8)
+    now = visit(
+        tmp_path / "now.h5", 7, Head(shift_mm=(0, 0, 1.5)), axial_grid(2, pixel_mm=1.3), acceleration=8
+    )
+    scan, images = acquire(Head().sample(grid), protocol), []
+    for name, phases in (("plain", torch.zeros(8, 1, 1)), ("scrambled", 7 * torch.rand(8, 1, 1))):
+        turned = scan._replace(kspace=scan.kspace * torch.exp(1j * phases))
+        write_scan(tmp_path / f"{name}.h5", turned, grid, protocol, "P1", dt.date(2026, 1, 1))
+        reconstruct(tmp_path / f"{name}.h5", store=tmp_path / name)
+        images += reconstruct(now.path, store=tmp_path / name).images
+    assert all(image.provenance.prior for image in images)
+    assert np.linalg.norm(images[0].pixels - images[1].pixels) < 1e-3 * np.linalg.norm(images[0].pixels)
 
 
 def test_the_paper_pipeline_shifts_by_whole_voxels(tmp_path):

@@ -1,6 +1,7 @@
 """Files from `reconstruct`, read back with other people's code."""
 
 import json
+import resource
 import shutil
 import subprocess
 
@@ -127,3 +128,39 @@ def test_the_ismrmrd_phantom_matches_the_reference_reconstruction(tmp_path):
     with h5py.File(tmp_path / "scan.h5") as file:
         theirs = file["dataset/cpp/data"][0, 0, 0] / np.sqrt(256 * 128)  # its transform is not unitary
     assert np.linalg.norm(ours - theirs) < 0.01 * np.linalg.norm(theirs)
+
+
+def test_a_new_result_takes_an_old_ones_extra_files_with_it_and_no_others(scan, tmp_path):
+    two_stacks = {"offsets_mm": (-8, -4, 0, 23)}
+    reconstruct(scan(**two_stacks), tmp_path / "x.nii.gz")
+    reconstruct(scan(), tmp_path / "x_mine.nii.gz")
+    with pytest.raises(LggsError, match="not an earlier result"):
+        reconstruct(scan(), tmp_path / "x_stack2.nii.gz")
+    reconstruct(scan(), tmp_path / "x.nii.gz")
+    assert sorted(path.name for path in tmp_path.glob("x*")) == ["x.nii.gz", "x_mine.nii.gz"]
+
+    nib.Nifti1Image(np.ones((2, 2, 2)), np.eye(4)).to_filename(tmp_path / "y_stack2.nii")
+    for name, message in (("y.nii", "is taken"), ("y_stack2.nii", "not an earlier result")):
+        with pytest.raises(LggsError, match=message):
+            reconstruct(scan(**two_stacks), tmp_path / name)
+    assert [nib.load(path).shape for path in tmp_path.glob("y*")] == [(2, 2, 2)]
+
+
+@pytest.mark.parametrize("name", ["out.h5", "out.nii", "out.png"])
+def test_a_full_disk_is_an_error_and_leaves_no_output(scan, tmp_path, name):
+    path, limits = scan(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4000, limits[1]))
+    try:
+        with pytest.raises(LggsError, match="cannot write"):
+            reconstruct(path, tmp_path / name)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_dicom_fills_an_existing_folder_through_a_link(scan, tmp_path):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    inode = (tmp_path / "real").stat().st_ino
+    reconstruct(scan(), tmp_path / "link", output_format="dicom")
+    assert (len(list((tmp_path / "real").iterdir())), (tmp_path / "real").stat().st_ino) == (1, inode)

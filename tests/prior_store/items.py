@@ -4,6 +4,7 @@ import datetime as dt
 
 import numpy as np
 import torch
+from ismrmrd.hdf5 import acquisition_header_dtype
 
 from gadgets.context import Context
 from gadgets.header import Header
@@ -29,7 +30,7 @@ def make_frame(grid=GRID, is_3d=False, **counters):
         slice_thickness_mm=2.5,
         echo=torch.ones(grid.shape[2], dtype=torch.bool),
         counters=Counters(**counters),
-        head=None,
+        head=np.zeros(1, acquisition_header_dtype)[0],
     )
 
 
