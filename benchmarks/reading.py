@@ -1,4 +1,4 @@
-"""Speed and memory from a raw file to assembled k-space, on simulated scans.
+"""Speed and memory from a raw file to assembled k-space, and to the image, on simulated scans.
 
     python -m benchmarks.reading [--keep FOLDER]
 
@@ -20,6 +20,7 @@ from ismrmrd.hdf5 import acquisition_dtype
 from gadgets.context import Context
 from gadgets.kspace_assembly import KSpaceAssembly
 from gadgets.noise_whitening import NoiseWhitening
+from pipelines.api import reconstruct
 from pipelines.mrd_file import open_scan
 from prior_store.store import PriorStore
 
@@ -98,6 +99,16 @@ def measure(path: Path) -> str:
     )
 
 
+def replay(path: Path) -> str:
+    start = time.perf_counter()
+    reconstruct(
+        path, path.with_suffix(".nii"), store=path.with_name("store"), subject=path.stem, device="cpu"
+    )
+    return (
+        f"  replayed whole in {time.perf_counter() - start:.1f} s, with a peak of {peak_gb():.2f} GB in all"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave the scans here, to replay them")
@@ -106,8 +117,9 @@ def main() -> None:
         for name, (n_z, is_3d) in SCANS.items():
             path = Path(keep or temporary) / f"{name}.h5"
             write_scan(path, n_z, is_3d)
-            with ProcessPoolExecutor(1, get_context("spawn")) as process:
-                print(process.submit(measure, path).result(), flush=True)
+            for task in (measure, replay):
+                with ProcessPoolExecutor(1, get_context("spawn")) as process:
+                    print(process.submit(task, path).result(), flush=True)
             if not keep:
                 path.unlink()
 
