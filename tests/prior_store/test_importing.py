@@ -1,10 +1,12 @@
 import datetime as dt
 import json
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 import pydicom
 import pytest
+from pydicom.data import get_testdata_file
 
 from lggs_core.errors import LggsError
 from lggs_core.geometry import Grid
@@ -190,3 +192,11 @@ def test_doubtful_nifti_is_refused(store, folder):
     (folder / "a.nii").write_bytes((folder / "a.nii").read_bytes()[:400])
     with pytest.raises(LggsError, match="cut short"):
         imported(store, folder / "a.nii", subject="P1")
+
+
+@pytest.mark.parametrize("compression", ["RLE", "jp2klossless", "jpeg_ls_lossless"])
+def test_a_compressed_file_is_the_same_exam(tmp_path, compression):
+    store = PriorStore(tmp_path)
+    for name in ("MR_small.dcm", f"MR_small_{compression}.dcm"):
+        import_images(store, Path(get_testdata_file(name, download=False)), "P1", None, print)
+    assert len(store.exams("P1")) == 1
