@@ -1,6 +1,6 @@
 """How long a lookup takes in a large store.
 
-python benchmarks/store.py [--exams 100000] [--per-subject 10] [--folder DIR]
+python -m benchmarks.store [--exams 100000] [--per-subject 10] [--folder DIR]
 """
 
 import argparse
