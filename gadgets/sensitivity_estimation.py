@@ -19,7 +19,11 @@ from lggs_core.calibration import (
 )
 from lggs_core.kspace import to_volume
 from lggs_core.problem import Encoding
+from lggs_core.sampling import effective_acceleration
 from lggs_core.volume import Preview, Volume
+
+MOST_WITHOUT_CENTRE = 4.5
+"""Above this rate, the coils alone must separate the strong low frequencies, and a head array cannot."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -71,6 +75,8 @@ def _encode(item: Calibrated, maps: Tensor, context: Context) -> Encoded:
         blurred = context.once(blurred_image, kspace.select(window > 0), maps, window, context.device)
     else:
         blurred, maps = adapt_to_contrast(Encoding(kspace, maps, context.device), window)
+        if not frame.is_3d and effective_acceleration(kspace.mask, is_3d=False) > MOST_WITHOUT_CENTRE:
+            context.report.warn("beyond 4× without embedded reference lines, expect residual aliasing")
     whole = torch.ones(n_planes)
     windows = (rows, columns, whole) if frame.is_3d else (whole, rows, columns)
     preview = Preview(Volume(to_volume(blurred, frame.is_3d), frame.grid), windows)
