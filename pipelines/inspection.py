@@ -15,6 +15,7 @@ from lggs_core.errors import LggsError
 from lggs_core.sampling import effective_acceleration, is_fully_sampled
 from pipelines.api import make_context
 from pipelines.mrd_file import open_scan
+from pipelines.runner import fingerprinted
 
 Facts = list[tuple[str, str]]
 
@@ -26,7 +27,7 @@ def inspect_scan(path: Path, store: Path | None = None, subject: str | None = No
         noise = NoiseCollector(scan.header)
         facts: Facts = []
         n_volumes = n_coils = first_repetition = 0
-        for volume in KSpaceAssembly()(_watched(scan.readouts(), noise, context), context):
+        for volume in KSpaceAssembly()(_watched(fingerprinted(scan.readouts(), context), noise), context):
             assert isinstance(volume, Measurement)
             if n_volumes == 0:
                 n_coils, first_repetition = volume.kspace.n_coils, volume.frame.counters.repetition
@@ -55,9 +56,8 @@ def inspect_scan(path: Path, store: Path | None = None, subject: str | None = No
     ]
 
 
-def _watched(readouts: Iterable[Readouts], noise: NoiseCollector, context: Context) -> Iterator[Readouts]:
+def _watched(readouts: Iterable[Readouts], noise: NoiseCollector) -> Iterator[Readouts]:
     for block in readouts:
-        context.fingerprint.add(block.data.numpy())
         noise.add(block)
         yield block
 

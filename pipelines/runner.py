@@ -21,7 +21,7 @@ from pipelines.loading.loader import Pipeline
 def run(pipeline: Pipeline, readouts: Iterable[Readouts], context: Context) -> Iterator[Image]:
     """The images, in parts as they finish. The report in `context` is complete once all have been taken."""
     waited = dict.fromkeys(["(reading)", *pipeline], 0.0)
-    stream = _timed(_fingerprinted(readouts, context), waited, "(reading)")
+    stream = _timed(fingerprinted(readouts, context), waited, "(reading)")
     for name, gadget in pipeline.items():
         stream = _timed(gadget(stream, context), waited, name)
     for item in stream:
@@ -47,7 +47,7 @@ def _rehearse(pipeline: Pipeline, draft: Draft, context: Context) -> None:
     seconds["(rehearsal)"] = round(seconds.get("(rehearsal)", 0) + time.perf_counter() - start, 3)
 
 
-def _fingerprinted(readouts: Iterable[Readouts], context: Context) -> Iterator[Readouts]:
+def fingerprinted(readouts: Iterable[Readouts], context: Context) -> Iterator[Readouts]:
     for block in readouts:
         context.fingerprint.add(block.data.numpy())
         yield block

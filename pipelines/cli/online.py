@@ -8,8 +8,15 @@ from typing import Annotated, Literal
 import typer
 
 from lggs_core.errors import LggsError
-from pipelines.cli.recon import SubjectOption
-from pipelines.cli.terminal import DeviceOption, SettingsOption, StoreOption, parse_settings, printable, warn
+from pipelines.cli.terminal import (
+    DeviceOption,
+    SettingsOption,
+    StoreOption,
+    SubjectOption,
+    parse_settings,
+    printable,
+    warn,
+)
 from pipelines.online.limits import IDLE_S, MAX_SCANS, Limits, half_the_memory_gb
 
 HostOption = Annotated[str, typer.Option(metavar="ADDRESS", help="The server's address.")]

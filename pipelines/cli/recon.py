@@ -11,16 +11,13 @@ from pipelines.cli.terminal import (
     DeviceOption,
     SettingsOption,
     StoreOption,
+    SubjectOption,
     parse_settings,
     print_table,
     printable,
     progress_bar,
     warn,
 )
-
-SubjectOption = Annotated[
-    str | None, typer.Option(metavar="ID", help="Whose scan this is. Default: the header's patient id.")
-]
 
 
 def recon(

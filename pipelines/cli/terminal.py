@@ -17,6 +17,9 @@ StoreOption = Annotated[
         "--store", metavar="DIR", help="The prior store. Default: LGGS_STORE, else your data folder."
     ),
 ]
+SubjectOption = Annotated[
+    str | None, typer.Option(metavar="ID", help="Whose scan this is. Default: the header's patient id.")
+]
 DeviceOption = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
 SettingsOption = Annotated[
     list[str] | None,

@@ -3,6 +3,7 @@
 import glob
 import gzip
 import json
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from gadgets.exam_info import describe_image
 from gadgets.items import Image
 from lggs_core.errors import LggsError
 from prior_store.nifti import as_nifti
+
+_UNREADABLE = (ImageFileError, HeaderDataError, WrapStructError, OSError, EOFError)
 
 
 def write_niftis(images: list[Image], temporary: Path, path: Path, suffix: str, context: Context) -> None:
@@ -40,21 +43,10 @@ def write_niftis(images: list[Image], temporary: Path, path: Path, suffix: str, 
 
 def tag_of(path: Path) -> str | None:
     """What was added to the name of a file that `write_niftis` wrote; None for any other file."""
-    try:
-        return json.loads(nib.Nifti1Image.from_filename(path).header.extensions[-1].content.rstrip(b"\0"))[
-            "lggs"
-        ]["tag"]
-    except (
-        ImageFileError,
-        HeaderDataError,
-        WrapStructError,
-        OSError,
-        EOFError,
-        LookupError,
-        TypeError,
-        ValueError,
-    ):
-        return None
+    with suppress(*_UNREADABLE, LookupError, TypeError, ValueError):
+        note = nib.Nifti1Image.from_filename(path).header.extensions[-1]
+        return json.loads(note.content.rstrip(b"\0"))["lggs"]["tag"]
+    return None
 
 
 def _encoded(nifti: nib.Nifti1Image, suffix: str) -> bytes:
