@@ -5,7 +5,7 @@ import sys
 import typer
 
 from lggs_core.errors import LggsError
-from pipelines.cli import online, pipeline, prior, recon, research
+from pipelines.cli import evaluation, online, pipeline, prior, recon, research, training
 from pipelines.cli.terminal import printable
 
 app = typer.Typer(
@@ -24,7 +24,8 @@ app.command()(recon.inspect)
 app.command()(pipeline.gadgets)
 app.command()(pipeline.check)
 app.command()(research.simulate)
-app.command()(research.train)
+app.add_typer(training.app)
+app.add_typer(evaluation.app)
 app.add_typer(prior.app, name="prior")
 
 

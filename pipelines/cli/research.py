@@ -1,4 +1,4 @@
-"""`lggs demo`, `lggs simulate` and `lggs train`."""
+"""`lggs demo` and `lggs simulate`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -89,24 +89,3 @@ def simulate(
         with staged(truth) as temporary:
             make_nifti(image.data.numpy(), image.grid).to_filename(temporary)
     typer.echo(f"Wrote {output}: simulated, {'×'.join(map(str, image.grid.shape[::-1]))}, {coils} coils")
-
-
-def train(
-    recipe: Annotated[Path, typer.Argument(metavar="CONFIG.yaml", help="The recipe.")],
-    data: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The NIfTI brains. Default: the recipe's folder.")
-    ] = None,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="DIR", help="A run found here goes on. Default: runs/CONFIG."),
-    ] = None,
-    device: DeviceOption = "auto",
-) -> None:
-    """Train a network on simulated follow-ups of single-visit brain images."""
-    from lggs_core.device import pick_device
-    from lggs_core.training import loop
-    from lggs_core.training.recipe import read_recipe
-
-    folder = output or Path("runs", recipe.stem)
-    weights = loop.train(read_recipe(recipe), data or recipe.parent, folder, pick_device(device), typer.echo)
-    typer.echo(f"Wrote {weights}")

@@ -1,0 +1,5 @@
+"""Commands that judge reconstructions."""
+
+import typer
+
+app = typer.Typer()
