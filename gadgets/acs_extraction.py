@@ -7,7 +7,6 @@ from typing import ClassVar
 from gadgets.context import Context
 from gadgets.items import Calibrated, Measurement
 from lggs_core.errors import LggsError
-from lggs_core.sampling import calibration_shape, is_fully_sampled
 
 FEWEST_LINES = 5
 
@@ -35,6 +34,8 @@ class AcsExtraction:
 
     def block_of(self, measurement: Measurement) -> tuple[int, int]:
         """The rows and columns of the block."""
+        from lggs_core.sampling import calibration_shape, is_fully_sampled
+
         mask = measurement.reference.kspace.mask
         shape = calibration_shape(
             mask, (self.max_lines, self.max_lines if measurement.frame.is_3d else mask.shape[2])

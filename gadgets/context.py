@@ -1,21 +1,31 @@
 """What every gadget may know about the scan that it is working on."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
-
-import torch
+from typing import TYPE_CHECKING, TypeVar
 
 from gadgets.fingerprint import Fingerprint
-from gadgets.header import Header
 from gadgets.memo import Memo
 from gadgets.report import Report
-from prior_store.store import PriorStore
+
+if TYPE_CHECKING:
+    import torch
+
+    from gadgets.header import Header
+    from prior_store.store import PriorStore
 
 T = TypeVar("T")
 
 Progress = Callable[[str, int, int], None]
 """Told the name of a step, how much of it is done, and its total."""
+
+
+def _cpu() -> torch.device:
+    import torch
+
+    return torch.device("cpu")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +35,7 @@ class Context:
     subject: str | None = None
     """Whose scan this is: as the user said, else as the header says."""
 
-    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    device: torch.device = field(default_factory=_cpu)
     report: Report = field(default_factory=Report)
     fingerprint: Fingerprint = field(default_factory=Fingerprint)
     progress: Progress = lambda step, done, total: None

@@ -14,6 +14,7 @@ class Gadget(Protocol):
 
     One that stands between assembly and reconstruction, and has no side effects, may set the class variable
     `rehearses = True`. It then also sees drafts of a live scan, and can start slow work by `Context.once`.
+    One with slow preparations may have a method `warm_up(device)`, which a server calls before any scan.
     """
 
     takes: ClassVar[tuple[type, ...]]

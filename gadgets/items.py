@@ -1,17 +1,21 @@
 """What travels between gadgets. Each type says what is known at that point of the chain."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import numpy as np
-from torch import Tensor
+if TYPE_CHECKING:
+    import numpy as np
+    from torch import Tensor
 
-from gadgets.report import PriorUse, Provenance
-from lggs_core.geometry import Grid
-from lggs_core.kspace import KSpace
-from lggs_core.problem import Problem
-from lggs_core.volume import Preview, Volume
-from prior_store.choice import Candidate
+    from gadgets.report import PriorUse, Provenance
+    from lggs_core.geometry import Grid
+    from lggs_core.kspace import KSpace
+    from lggs_core.problem import Problem
+    from lggs_core.volume import Preview, Volume
+    from prior_store.choice import Candidate
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -6,7 +6,6 @@ from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar
 
 import numpy as np
-from torch import Tensor
 
 from lggs_core.errors import LggsError
 
@@ -39,6 +38,8 @@ class Memo:
 
 
 def _same(a: Any, b: Any) -> bool:
+    from torch import Tensor
+
     if a is b:
         return True
     if type(a) is not type(b):

@@ -5,12 +5,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from gadgets.context import Context
-from gadgets.exam_info import describe_volume
-from gadgets.items import Encoded, Measurement, WithPriors
-from lggs_core.errors import LggsError
-from lggs_core.sampling import is_fully_sampled
-from prior_store.choice import Choice, choose
-from prior_store.subjects import usable_subject
+from gadgets.items import Encoded, WithPriors
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -32,6 +27,9 @@ class PriorLookup:
             raise ValueError(f"n_candidates must be at least 1, got {self.n_candidates}")
 
     def __call__(self, items: Iterable[object], context: Context) -> Iterator[object]:
+        from gadgets.steps.prior_lookup import choose_priors
+        from lggs_core.sampling import is_fully_sampled
+
         for item in items:
             if not isinstance(item, Encoded) or is_fully_sampled(item.measurement.kspace.mask):
                 yield item
@@ -41,24 +39,3 @@ class PriorLookup:
                 yield WithPriors(encoded=item, candidates=choice.candidates[: self.n_candidates])
             else:
                 yield replace(item, unguided_because=choice.none_because)
-
-
-def choose_priors(measurement: Measurement, context: Context, pinned: str | None = None) -> Choice:
-    """The exams that may guide a volume, or why there are none. Trouble is also a warning in the report."""
-    subject = usable_subject(context.subject)
-    if subject is None:
-        return Choice(none_because="no subject is known; name one with --subject")
-    unreadable: list[str] = []
-    try:
-        exams = context.store.exams(subject, warn=unreadable.append)
-    except LggsError as error:
-        context.report.warn(str(error))
-        return Choice(none_because=str(error))
-    for problem in unreadable:
-        context.report.warn(f"skipped a prior: {problem}")
-    if unreadable and not exams:
-        return Choice(none_because=unreadable[0])
-    choice = choose(describe_volume(measurement.frame, context), exams, pinned)
-    if pinned and not choice.candidates:
-        context.report.warn(choice.none_because)
-    return choice

@@ -8,7 +8,6 @@ from typing import ClassVar
 from gadgets.context import Context
 from gadgets.items import Counters, ExtraSeries, Reconstruction
 from gadgets.report import Provenance
-from lggs_core.regrid import join_slabs
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -19,6 +18,8 @@ class SlabJoining:
     gives: ClassVar[tuple[type, ...]] = (Reconstruction, ExtraSeries)
 
     def __call__(self, items: Iterable[object], context: Context) -> Iterator[object]:
+        from lggs_core.regrid import join_slabs
+
         groups: dict[tuple[Counters, str], list[Reconstruction | ExtraSeries]] = defaultdict(list)
         for item in items:
             if isinstance(item, Reconstruction | ExtraSeries) and item.frame.is_3d:

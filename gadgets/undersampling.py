@@ -7,7 +7,6 @@ from typing import ClassVar
 from gadgets.context import Context
 from gadgets.items import Measurement, Reference
 from lggs_core.errors import LggsError
-from lggs_core.sampling import acs_mask, is_fully_sampled, regular_mask
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -35,6 +34,8 @@ class Undersampling:
             yield self._undersample(item) if isinstance(item, Measurement) and self.acceleration > 1 else item
 
     def _undersample(self, full: Measurement) -> Measurement:
+        from lggs_core.sampling import acs_mask, is_fully_sampled, regular_mask
+
         if not is_fully_sampled(full.kspace.mask):
             raise LggsError("this scan is undersampled already: set Undersampling.acceleration to 1")
         shape, is_3d = full.kspace.mask.shape[1:], full.frame.is_3d

@@ -3,7 +3,6 @@
 import math
 
 import torch
-from scipy.special import gammaincinv
 from torch import Tensor
 
 NEGLIGIBLE = 1e-6
@@ -40,6 +39,8 @@ def estimate_noise_std(corner: Tensor, share: float = 0.25) -> float:
     Even there, edges leave signal. Along the readout it lies only where the object has edges, so the
     quietest `share` of the positions is compared with what pure noise would give.
     """
+    from scipy.special import gammaincinv  # slow to import, and most scans measure their noise
+
     window = torch.hann_window(corner.shape[-1] + 2, periodic=False, dtype=torch.float64)[1:-1]
     power = torch.fft.ifft(corner * window, norm="forward").abs().square() / window.square().sum()
     n_averaged = corner.shape[0] * corner.shape[1]

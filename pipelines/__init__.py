@@ -5,3 +5,5 @@ import os
 # Read when PyTorch loads. Its threads would otherwise spin while they wait for each other, which on a
 # machine with other work, such as a second scan, slows everything many times over.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# Likewise NumPy's, which would spin for 2²⁸ cycles after its import and after every product.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")

@@ -10,7 +10,7 @@ from gadgets.items import Measurement, Readouts
 from gadgets.kspace_assembly import KSpaceAssembly
 from gadgets.noise_scan import NoiseCollector
 from gadgets.noise_store import load_noise
-from gadgets.prior_lookup import choose_priors
+from gadgets.steps.prior_lookup import choose_priors
 from lggs_core.errors import LggsError
 from lggs_core.sampling import effective_acceleration, is_fully_sampled
 from pipelines.api import make_context

@@ -1,9 +1,14 @@
 """How large a scan may be. The limits lie above real scans, and are checked before anything is allocated."""
 
-import math
+from __future__ import annotations
 
-from gadgets.header import Header
+import math
+from typing import TYPE_CHECKING
+
 from lggs_core.errors import LggsError
+
+if TYPE_CHECKING:
+    from gadgets.header import Header
 
 MAX_MATRIX = (1024, 4096, 8192)
 """Along (z, y, x), oversampling included."""

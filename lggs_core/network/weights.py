@@ -1,32 +1,66 @@
-"""Weights on disk: one safetensors file that carries its own configuration."""
+"""Weights on disk: one safetensors file that carries its own configuration. Reading one needs no PyTorch."""
+
+from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field
+from functools import cache, cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import safetensors.torch
-import torch
+import numpy as np
+import safetensors.numpy
 
 from lggs_core.errors import LggsError
 from lggs_core.network.config import NetworkConfig
-from lggs_core.network.model import Network
+
+if TYPE_CHECKING:
+    import torch
+
+    from lggs_core.network.model import Network
 
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parent.parent / "weights"
 GUIDED, UNGUIDED = SHIPPED / "guided.safetensors", SHIPPED / "unguided.safetensors"
 
+_DAMAGED = "not an lggs weights file, or a damaged one"
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Weights:
-    network: Network
+    path: Path
     name: str
     """The file's stem and the start of its hash: what a report calls these weights."""
 
     n_steps: int
+    config: NetworkConfig
+    parameters: dict[str, np.ndarray] = field(repr=False)
+
+    @cached_property
+    def network(self) -> Network:
+        """On the CPU. Parameters that do not fit the configuration are an error."""
+        import torch
+
+        from lggs_core.network.model import Network
+
+        try:
+            with torch.random.fork_rng(devices=[]):
+                network = Network(self.config)
+            network.load_state_dict({name: torch.tensor(each) for name, each in self.parameters.items()})
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise LggsError(f"{self.path}: {_DAMAGED}") from error
+        return network
+
+    def network_on(self, device: torch.device) -> Network:
+        """A copy, because moving a module changes it, and scans on several devices may share the weights."""
+        return deepcopy(self.network).to(device)
 
 
 def save_weights(network: Network, n_steps: int, path: Path) -> None:
+    import safetensors.torch
+
     about = {"format": FORMAT_VERSION, "config": asdict(network.config), "n_steps": n_steps}
     partial = path.with_suffix(".partial")
     partial.write_bytes(safetensors.torch.save(network.state_dict(), {"lggs": json.dumps(about)}))
@@ -34,20 +68,34 @@ def save_weights(network: Network, n_steps: int, path: Path) -> None:
 
 
 def load_weights(path: Path) -> Weights:
-    """A trained network, on the CPU. Missing, damaged or untrained weights are an error."""
+    """A trained network. Missing, damaged or untrained weights are an error."""
+    weights = _read(path)
+    _ = weights.network  # only the network knows which shapes a configuration needs
+    return weights
+
+
+@cache
+def shipped_weights(path: Path) -> Weights:
+    """`GUIDED` or `UNGUIDED`, read once. Their shapes are known to fit, so the network can wait."""
+    return _read(path)
+
+
+def _read(path: Path) -> Weights:
     try:
-        with safetensors.safe_open(path, "pt") as file:
+        with safetensors.safe_open(path, "numpy") as file:
             about = json.loads((file.metadata() or {})["lggs"])
         if about["format"] > FORMAT_VERSION:
             raise LggsError(f"{path}: weights of format {about['format']} need a newer lggs")
         content = path.read_bytes()
-        with torch.random.fork_rng(devices=[]):
-            network = Network(NetworkConfig(**about["config"]))
-        network.load_state_dict(safetensors.torch.load(content))
+        config, parameters = NetworkConfig(**about["config"]), safetensors.numpy.load(content)
+        is_trained = about["n_steps"] >= 1
     except OSError as error:
         raise LggsError(f"{path}: cannot read the weights: {error.strerror or 'no such file'}") from error
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise LggsError(f"{path}: not an lggs weights file, or a damaged one") from error
-    if about["n_steps"] < 1 or not all(p.isfinite().all() for p in network.parameters() if p.requires_grad):
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise LggsError(f"{path}: {_DAMAGED}") from error
+    # A network without a floor on its attention has minus infinity there.
+    finite = (each for name, each in parameters.items() if name != "floor_logit" or config.self_floor)
+    if not is_trained or not all(np.isfinite(each).all() for each in finite):
         raise LggsError(f"{path}: these weights are untrained or not finite")
-    return Weights(network, f"{path.stem}-{hashlib.sha256(content).hexdigest()[:8]}", about["n_steps"])
+    name = f"{path.stem}-{hashlib.sha256(content).hexdigest()[:8]}"
+    return Weights(path, name, about["n_steps"], config, parameters)

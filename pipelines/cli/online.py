@@ -57,12 +57,15 @@ def serve(
     from pipelines.online.connection import log
     from pipelines.online.server import Server
     from pipelines.online.service import Service
+    from pipelines.online.warm_up import warm_up
 
     memory_gb = half_the_memory_gb() if memory_gb is None else memory_gb
     limits = Limits(max_scans=max_scans, memory_gb=memory_gb, idle_s=idle_seconds)
-    pick_device(device)
+    chosen_device = pick_device(device)
     catalogue = Catalogue(pipelines or (), parse_settings(settings), allow or (), memory_gb)
     catalogue.load()
+    for name in catalogue.names:
+        warm_up(catalogue.by_name(name), chosen_device)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
     Server(Service(catalogue, limits, store, device, integers), host, port).serve_until_signalled()

@@ -1,17 +1,19 @@
 """`lggs prior`: looking after the store of earlier exams."""
 
+from __future__ import annotations
+
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from lggs_core.errors import LggsError
 from pipelines.cli.terminal import StoreOption, parse_date, print_table, printable, warn
-from prior_store import exam_file
-from prior_store.exam import ExamInfo
-from prior_store.store import PriorStore
-from prior_store.verify import verify
+
+if TYPE_CHECKING:
+    from prior_store.exam import Exam, ExamInfo
+    from prior_store.store import PriorStore
 
 app = typer.Typer(
     help="Look after the store of earlier exams.",
@@ -26,7 +28,7 @@ ExamArgument = Annotated[str, typer.Argument(metavar="EXAM", help="An id from `l
 @app.command("list")
 def list_exams(subject: SubjectOption = None, folder: StoreOption = None) -> None:
     """List the exams. The store knows subjects only by a keyed hash."""
-    store = PriorStore(folder)
+    store = _open(folder)
     infos = store.all_exams(warn) if subject is None else store.exams(subject, warn)
     if not infos:
         typer.echo(f"No exams {'' if subject is None else 'of this subject '}in {store.path}")
@@ -48,7 +50,7 @@ def show(
     """Describe an exam, and draw it in the terminal or into a file."""
     from prior_store.picture import save_picture, terminal_picture
 
-    exam = exam_file.read(PriorStore(folder).find(exam_id, subject))
+    exam = _read(exam_id, subject, folder)
     print_table(list(_facts(exam.info).items()))
     if picture:
         save_picture(exam, picture)
@@ -74,9 +76,7 @@ def import_exams(
     """Store DICOM series or a NIfTI image as magnitude priors."""
     from prior_store.importing import import_images
 
-    import_images(
-        PriorStore(folder), path, subject, parse_date(date), lambda text: typer.echo(printable(text))
-    )
+    import_images(_open(folder), path, subject, parse_date(date), lambda text: typer.echo(printable(text)))
 
 
 @app.command()
@@ -95,7 +95,7 @@ def export(
     """Write an exam's magnitude as NIfTI or DICOM."""
     from prior_store.exporting import export_dicom, export_nifti
 
-    exam = exam_file.read(PriorStore(folder).find(exam_id, subject))
+    exam = _read(exam_id, subject, folder)
     if file_format == "dicom":
         export_dicom(exam, output, subject)
     else:
@@ -117,7 +117,7 @@ def remove(
     folder: StoreOption = None,
 ) -> None:
     """Delete an exam, or a whole subject, for good."""
-    store = PriorStore(folder)
+    store = _open(folder)
     if exam_id is not None:
         store.remove(exam_id, subject)
         typer.echo(f"Removed exam {exam_id}")
@@ -135,7 +135,9 @@ def remove(
 @app.command("verify")
 def verify_store(folder: StoreOption = None) -> None:
     """Check every exam against its checksums. Nothing is changed."""
-    store = PriorStore(folder)
+    from prior_store.verify import verify
+
+    store = _open(folder)
     if not store.path.exists():
         raise LggsError(f"there is no prior store at {store.path}")
     verdict = verify(store)
@@ -144,6 +146,18 @@ def verify_store(folder: StoreOption = None) -> None:
     if n_bad := len(verdict.problems):
         raise LggsError(f"{n_bad} of {_count(n_bad + verdict.n_sound)} cannot be used")
     typer.echo(f"Verified {_count(verdict.n_sound)} in {store.path}")
+
+
+def _open(folder: Path | None) -> PriorStore:
+    from prior_store import store
+
+    return store.PriorStore(folder)
+
+
+def _read(exam_id: str, subject: str | None, folder: Path | None) -> Exam:
+    from prior_store import exam_file
+
+    return exam_file.read(_open(folder).find(exam_id, subject))
 
 
 def _facts(info: ExamInfo) -> dict[str, str]:

@@ -15,6 +15,7 @@ from pipelines.online.connection import Connection
 from pipelines.online.incoming import Incoming
 from pipelines.online.limits import Capacity, Limits
 from pipelines.online.parameters import Parameters
+from pipelines.online.warm_up import warm_up
 from pipelines.online.wire import Id, Message, encode
 from pipelines.outputs.mrd import as_messages, bits_stored
 from pipelines.runner import run
@@ -53,15 +54,22 @@ class Service:
     def serve_parent(self, connection: Connection, config: bytes, header: bytes) -> None:
         """Gadgetron's <execute>, whose config and header the `gadgetron` package has read already."""
         message = Message(Id.CONFIG_TEXT, config.rstrip(b"\0"))
-        self._reconstruct(connection, Incoming(connection.inbox), message, parse_header(header))
+        self._reconstruct(connection, Incoming(connection.inbox), message, parse_header(header), is_cold=True)
 
     def _reconstruct(
-        self, connection: Connection, incoming: Incoming, config: Message, header: Header
+        self,
+        connection: Connection,
+        incoming: Incoming,
+        config: Message,
+        header: Header,
+        is_cold: bool = False,
     ) -> None:
         with self._capacity.admit() as charge:
             parameters = incoming.parameters()
             pipeline = self._pipeline(config, parameters)
             context = make_context(header, self._store, parameters.subject, self._device)
+            if is_cold:  # better while readouts queue than after the last
+                warm_up(pipeline, context.device)
             parameters.warn(context.report)
             n_bits = bits_stored(header) if self._wants_integers(config, parameters) else None
             for image in as_messages(run(pipeline, _charged(incoming.readouts(), charge), context), n_bits):

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 
-from gadgets import prior_registration, sensitivity_estimation
 from gadgets.items import Measurement, Readouts
 from gadgets.noise_whitening import NoiseWhitening
 from gadgets.parts import whole_images
+from gadgets.steps import prior_registration, sensitivity_estimation
 from lggs_core import batches, problem
 from lggs_core.errors import LggsError
 from pipelines.api import make_context, reconstruct
