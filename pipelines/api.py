@@ -1,7 +1,8 @@
 """Replaying a raw file from Python."""
 
+import datetime as dt
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gadgets.context import Context, Progress
@@ -15,6 +16,7 @@ from pipelines.loading.loader import Pipeline, load_pipeline
 from pipelines.mrd_file import Scan, open_scan
 from pipelines.outputs.files import Format, check_output, write_images
 from pipelines.runner import run
+from prior_store.exam import usable_date
 from prior_store.store import PriorStore
 from prior_store.subjects import checked_subject, usable_subject
 
@@ -35,22 +37,38 @@ def reconstruct(
     settings: Mapping[str, object] | None = None,
     store: Path | str | None = None,
     subject: str | None = None,
+    date: dt.date | None = None,
     device: str = "auto",
     output_format: Format | None = None,
+    page: Path | str | None = None,
     progress: Progress = lambda step, done, total: None,
 ) -> Result:
-    """Do what `lggs recon` does for one ISMRMRD file. Bad input raises `LggsError` and writes nothing."""
+    """Do what `lggs recon` does for one ISMRMRD file. Bad input raises `LggsError` and writes nothing.
+
+    `date` replaces the header's. `page` names an HTML file to show the scan and how it was made.
+    """
+    if date and not usable_date(date):
+        raise LggsError("the date is from before MRI, so it cannot put visits in order")
     if not isinstance(pipeline, dict):
         pipeline = load_pipeline(pipeline, settings)
     elif settings:
         raise LggsError("settings cannot change a loaded pipeline: give them to load_pipeline")
     if output is not None:
         output_format = check_output(Path(output), output_format, [Path(scan)])
+    chain = pipeline
+    if page is not None:
+        from pipelines.report.page import Page
+
+        shown = Page(Path(page), Path(scan), pipeline)
+        chain = shown.watched
     with open_scan(scan) as source:
-        context = make_context(source.header, store, subject, device, progress, is_live=False)
-        images = whole_images(run(pipeline, _with_progress(source, progress), context))
+        header = replace(source.header, date=date) if date else source.header
+        context = make_context(header, store, subject, device, progress, is_live=False)
+        images = whole_images(run(chain, _with_progress(source, progress), context))
     if images and output is not None and output_format:
         write_images(images, Path(output), output_format, context)
+    if page is not None:
+        shown.write(images, context)
     return Result(images, context.report)
 
 

@@ -1,0 +1,107 @@
+"""What a scan's page shows beside the images, gathered as it passes between the gadgets."""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import cast
+
+import torch
+
+from gadgets.context import Context
+from gadgets.finishing import on_recon_grid
+from gadgets.gadget import Gadget
+from gadgets.items import Calibrated, Counters, ExtraSeries, Frame, Guided, Image, Measurement
+from gadgets.lggs_reconstruction import LggsReconstruction
+from gadgets.report import Report
+from lggs_core.kspace import to_planes
+from lggs_core.regrid import join_slabs
+from lggs_core.volume import Volume
+from pipelines.loading.loader import Pipeline
+from pipelines.report.sampling import Sampling, sampling_of
+
+MAPS = ("reliance", "disagreement")
+"""The network's extra series that the page needs."""
+
+
+@dataclass
+class _Seen:
+    """Of one volume, or one slab of it."""
+
+    frame: Frame
+    sampling: Sampling
+    layers: dict[str, Volume] = field(default_factory=dict)
+
+
+class Evidence:
+    """Of one scan. The gadgets get and give exactly what they would without it."""
+
+    def __init__(self) -> None:
+        self._seen: dict[Counters, _Seen] = {}
+        self._seconds: dict[str, float] = {}
+
+    def watching(self, pipeline: Pipeline) -> Pipeline:
+        return {name: cast(Gadget, partial(self._watch, name, gadget)) for name, gadget in pipeline.items()}
+
+    def settle_time(self, report: Report) -> None:
+        """Move the time that the page took from the gadgets' entries to one of its own."""
+        for name, seconds in self._seconds.items():
+            report.seconds[name] = round(max(0, report.seconds[name] - seconds), 3)
+        report.seconds["(page)"] = round(sum(self._seconds.values()), 3)
+
+    def sampling(self, image: Image) -> Sampling | None:
+        seen = self._seen.get(image.frame.counters)
+        return seen.sampling if seen else None
+
+    def layers(self, image: Image) -> dict[str, Volume]:
+        """Real "prior", "reach" and `MAPS` on the image's grid; none if a gadget has given it another."""
+        counters = image.frame.counters
+        if (own := self._seen.get(counters)) and own.frame.recon_grid.matches(image.grid):
+            return own.layers
+        slabs = [seen for key, seen in self._seen.items() if replace(key, stack=counters.stack) == counters]
+        names = {name for slab in slabs for name in slab.layers}
+        joined = {name: join_slabs([_layer_or_zeros(slab, name) for slab in slabs]) for name in names}
+        return {name: layer for name, layer in joined.items() if layer and layer.grid.matches(image.grid)}
+
+    def _watch(
+        self, name: str, gadget: Gadget, items: Iterable[object], context: Context
+    ) -> Iterator[object]:
+        ours: list[str] = []
+        if isinstance(gadget, LggsReconstruction):
+            ours = [series for series in MAPS if not getattr(gadget, f"{series}_series")]
+            gadget = replace(gadget, reliance_series=True, disagreement_series=True)
+        resumed = time.perf_counter()
+        for item in gadget(items, context):
+            is_ours = isinstance(item, ExtraSeries) and item.name in ours
+            start = resumed if is_ours else time.perf_counter()
+            self._note(item, is_networks=isinstance(gadget, LggsReconstruction))
+            self._seconds[name] = self._seconds.get(name, 0) + time.perf_counter() - start
+            if not is_ours:
+                yield item
+            del item  # as in the runner, so that one volume's k-space is gone before the next is made
+            resumed = time.perf_counter()
+
+    def _note(self, item: object, is_networks: bool) -> None:
+        match item:
+            case Measurement(frame=frame):
+                self._seen[frame.counters] = _Seen(frame, sampling_of(item))
+            case Calibrated(measurement=Measurement(frame=frame) as measurement):
+                self._seen[frame.counters] = _Seen(frame, sampling_of(measurement, item.acs.shape[2:]))
+            case Guided():
+                frame = item.encoded.measurement.frame
+                prior, reach = (
+                    on_recon_grid(to_planes(v, frame.is_3d), frame) for v in (item.guide, item.valid)
+                )
+                self._seen[frame.counters].layers |= {
+                    "prior": Volume(prior.data.abs(), prior.grid),
+                    "reach": Volume(reach.data.real > 0.5, reach.grid),
+                }
+            case ExtraSeries() if is_networks and item.name in MAPS:
+                signed = Volume(item.volume.data.real.clone(), item.volume.grid)
+                self._seen[item.frame.counters].layers[item.name] = signed
+
+
+def _layer_or_zeros(slab: _Seen, name: str) -> Volume:
+    """A slab that the prior missed has no layers."""
+    grid = slab.frame.recon_grid
+    return Volume(slab.layers[name].data.float() if name in slab.layers else torch.zeros(grid.shape), grid)

@@ -1,0 +1,94 @@
+"""One scan's page."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gadgets.context import Context
+from gadgets.exam_info import describe_volume
+from gadgets.gadget import Gadget
+from gadgets.items import Image
+from lggs_core.registration import SAME_HEAD
+from pipelines.loading.loader import Pipeline
+from pipelines.report import viewer
+from pipelines.report.doubts import doubts
+from pipelines.report.evidence import MAPS, Evidence
+from pipelines.report.rendering import check_page, write_html
+
+MOST_VOXELS = 24_000_000
+"""Over all volumes and layers. Each takes at most 4/3 of a byte, which bounds the page."""
+
+
+class Page:
+    """Made before the scan runs, so that a bad path costs no work. The scan must run through `watched`."""
+
+    def __init__(self, path: Path, scan: Path, pipeline: Pipeline) -> None:
+        check_page(path, [scan])
+        self._path, self._name, self._pipeline, self._evidence = path, scan.name, pipeline, Evidence()
+        self.watched = self._evidence.watching(pipeline)
+
+    def write(self, images: list[Image], context: Context) -> None:
+        """`images` are the scan's whole volumes, with their extra series."""
+        evidence = self._evidence
+        evidence.settle_time(context.report)
+        mains = sorted((image for image in images if image.series == "image"), key=lambda i: i.frame.counters)
+        layers = [_layers(image, images, evidence) for image in mains]
+        share = MOST_VOXELS / max(1, sum(layer.size for each in layers for layer in each.values()))
+        report = context.report.as_dict()
+        write_html(
+            self._path,
+            "scan.html",
+            "viewer.js",
+            name=self._name,
+            report=report,
+            doubts=doubts(report),
+            volumes=[_volume(*pair, share, evidence, context) for pair in zip(mains, layers, strict=True)],
+            gadgets={name: _described(gadget) for name, gadget in self._pipeline.items()},
+            device=context.device,
+            same_head=SAME_HEAD,
+            change_range=viewer.CHANGE_RANGE,
+        )
+
+
+def _layers(image: Image, images: list[Image], evidence: Evidence) -> dict[str, np.ndarray]:
+    """By name, (z, y, x) each."""
+    beside = {
+        other.series: np.abs(other.pixels)
+        for other in images
+        if other.frame.counters == image.frame.counters
+        and other.series not in MAPS
+        and other.grid.matches(image.grid)
+    }
+    return beside | {name: layer.data.numpy(force=True) for name, layer in evidence.layers(image).items()}
+
+
+def _volume(
+    image: Image, layers: dict[str, np.ndarray], share: float, evidence: Evidence, context: Context
+) -> dict[str, Any]:
+    frame, sampling = image.frame, evidence.sampling(image)
+    factors = viewer.binning(image.grid, share * image.pixels.size)
+    shown = viewer.as_bytes({name: viewer.binned(layer, factors) for name, layer in layers.items()})
+    counters = [f"{name} {value}" for name, value in vars(frame.counters).items() if value]
+    return {
+        "title": ", ".join(counters) or "first volume",
+        "exam": describe_volume(frame, context),  # as the store would keep it, so without identifiers
+        "provenance": image.provenance,
+        "grid": image.grid,
+        "is_3d": frame.is_3d,
+        "sampling": sampling,
+        "binning": factors,
+        "data": {
+            "layers": {name: viewer.packed(layer) for name, layer in shown.items()},
+            "views": viewer.views(viewer.binned_grid(image.grid, factors), frame.head["read_dir"].any()),
+            "mask": sampling and viewer.packed(sampling.kinds),
+        },
+    }
+
+
+def _described(gadget: Gadget) -> tuple[str, dict[str, object]]:
+    """Its class, and the properties that are not at their defaults. A path's folders may name someone."""
+    fields = (field for field in dataclasses.fields(gadget) if field.init)  # type: ignore[arg-type]
+    values = {f.name: value for f in fields if (value := getattr(gadget, f.name)) != f.default}
+    return type(gadget).__name__, {key: v.name if isinstance(v, Path) else v for key, v in values.items()}
