@@ -38,6 +38,7 @@ class Examples(NamedTuple):
     target: Tensor
     """The noiseless image less the mean that `centred` lost."""
 
+    mean: Tensor
     head: Tensor
     changed: Tensor
 
@@ -86,6 +87,7 @@ def simulate_examples(rng: Generator, brain: Brain, stripped: bool, config: Netw
         torch.tensor([noise_std / scale * log_uniform(rng, 0.8, 1.25) for _ in maps]),
         *guide_slices(prior, valid, middles, config),
         target - mean,
+        mean,
         strips(blur(visits.now.abs(), 3)[None, None] > 0.12),
         strips(visits.changed[None, None]),
     )

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from lggs_core.errors import LggsError
+from lggs_core.training import ranks
 from lggs_core.training.brains import Brain
 from lggs_core.training.examples import Examples, ExampleStream
 from lggs_core.training.recipe import Recipe, Source
@@ -21,11 +22,12 @@ def training_batches(recipe: Recipe, data: Path, device: torch.device, first_ste
     """Endless random batches from a pool whose oldest examples are steadily replaced."""
     held_out = {path for source in recipe.validation for path in data.glob(source.files)}
     brains = _read(recipe.training, data, held_out)
-    stream = ExampleStream(brains, recipe.network, recipe.batch_size, (recipe.seed, first_step, 1))
+    seed = (recipe.seed, first_step, 1 + ranks.rank())
+    stream = ExampleStream(brains, recipe.network, recipe.batch_size, seed)
     on_gpu = device.type == "cuda"  # a CPU's cores are busy with the network
-    n_workers = max(1, (os.cpu_count() or 1) - 2) * on_gpu
+    n_workers = max(1, (os.cpu_count() or 1) // ranks.n_on_this_machine() - 2) * on_gpu
     fresh = iter(torch.utils.data.DataLoader(stream, None, num_workers=n_workers, pin_memory=on_gpu))
-    return _from_pool(fresh, recipe, device, np.random.default_rng([recipe.seed, first_step]))
+    return _from_pool(fresh, recipe, device, np.random.default_rng(seed).spawn(1)[0])
 
 
 def validation_batches(recipe: Recipe, data: Path, device: torch.device) -> list[Examples]:

@@ -1,4 +1,4 @@
-"""What training minimises, and what validation reports."""
+"""What training minimises."""
 
 import torch
 from torch import Tensor, nn
@@ -28,7 +28,7 @@ class Objective(nn.Module):
     def forward(self, *fields: Tensor) -> Tensor:
         """Takes the fields of `Examples` one by one, as a CUDA graph needs them."""
         examples = Examples(*fields)
-        error, changed = self._error(examples), examples.changed
+        error, changed = reconstruct(self.network, examples) - examples.target, examples.changed
         contrast = F.avg_pool2d(error.real * changed, CONTRAST_WINDOW, 1, CONTRAST_WINDOW // 2)
         squared = torch.view_as_real(error).square().sum(-1)
         weighted = torch.where(
@@ -38,18 +38,7 @@ class Objective(nn.Module):
         )
         return (weighted.mean((1, 2, 3)) + ERROR_FLOOR**2).log().mean() / 2
 
-    @torch.no_grad()
-    def errors(self, batches: list[Examples]) -> dict[str, float]:
-        """The RMS error in the head and in changed lesions, where the foreground is about one."""
-        squared = torch.cat([self._error(batch).abs().square() for batch in batches])
-        return {
-            f"{region}_error": float(squared[torch.cat([getattr(b, region) for b in batches])].mean().sqrt())
-            for region in ("head", "changed")
-        }
 
-    def _error(self, examples: Examples) -> Tensor:
-        guide = Guide(examples.guide, examples.valid) if self.network.config.n_guides else None
-        image = self.network(
-            examples.centred, SenseOperator(examples.maps, examples.mask), examples.noise_std, guide
-        )
-        return image - examples.target
+def reconstruct(network: Network, examples: Examples) -> Tensor:
+    guide = Guide(examples.guide, examples.valid) if network.config.n_guides else None
+    return network(examples.centred, SenseOperator(examples.maps, examples.mask), examples.noise_std, guide)

@@ -1,12 +1,13 @@
 """A training run, as its YAML file describes it."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 from pydantic import (
     BaseModel,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
@@ -16,6 +17,7 @@ from pydantic import (
 
 from lggs_core.errors import LggsError
 from lggs_core.network.config import PRESETS, NetworkConfig
+from lggs_core.network.weights import SHIPPED, load_weights
 
 
 class Source(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
@@ -31,29 +33,41 @@ class Source(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
 
 class Recipe(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     network: NetworkConfig
-    """Its fields, or the name of a preset."""
+    """Its fields, or the name of a preset. A file may leave it to the weights of `start_from`."""
 
     training: list[Source] = Field(min_length=1)
     validation: list[Source] = []
     """Files that match here are kept out of training."""
 
     start_from: Path | None = None
-    """Weights to begin with, relative to the recipe. Unguided ones can start a guided network."""
+    """Weights to begin with: `guided`, `unguided` or a file. Unguided ones can start a guided network."""
 
     steps: PositiveInt = 2000
     minutes: PositiveFloat | None = None
     """Stop by then, if that comes before the last step; the learning rate follows whichever is nearer."""
 
     batch_size: PositiveInt = 4
+    """Of each process."""
+
+    gradient_checkpointing: bool = False
+    """Compute each layer again in the backward pass, which trades time for memory."""
+
     reuse: PositiveInt = 4
     """How often an example is used on average; simulating one can cost more than a step."""
 
     pool_size: PositiveInt = 128
     """Batches are drawn from this many of the latest examples, of 2 MB each."""
 
-    learning_rate: PositiveFloat = 2e-3
-    """Of the filters. Steps, thresholds and other scalars learn five times as fast."""
+    optimiser: Literal["soap", "adam"] = "soap"
+    """Of the filters. All else learns by Adam."""
 
+    schedule: Literal["trapezoid", "cosine"] = "trapezoid"
+    learning_rate: PositiveFloat = 2e-3
+    final_learning_rate: NonNegativeFloat = 0
+    scalar_rate: PositiveFloat = 5
+    """Steps, thresholds and other scalars learn this many times as fast as the filters."""
+
+    gradient_clip: PositiveFloat = 1
     lesion_weight: PositiveFloat = 8
     seed: NonNegativeInt = 0
 
@@ -65,9 +79,25 @@ class Recipe(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
         return PRESETS[network] if isinstance(network, str) else network
 
 
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, of which YAML's libraries silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        if repeated := [key for key in keys if keys.count(key) > 1]:
+            raise yaml.YAMLError(f"{repeated[0]} is given twice")
+        return super().construct_mapping(node, deep)
+
+
 def read_recipe(path: Path) -> Recipe:
     try:
-        recipe = Recipe.model_validate(yaml.safe_load(path.read_bytes()))
+        fields = yaml.load(path.read_bytes(), _Loader)
+        if isinstance(fields, dict) and isinstance(start := fields.get("start_from"), str):
+            shipped = {weights.stem: weights for weights in SHIPPED.glob("*.safetensors")}
+            fields["start_from"] = shipped.get(start, path.parent / Path(start).expanduser())
+            if "network" not in fields:
+                fields["network"] = load_weights(fields["start_from"]).network.config
+        return Recipe.model_validate(fields)
     except OSError as error:
         raise LggsError(f"{path}: {error.strerror}") from error
     except yaml.YAMLError as error:
@@ -77,4 +107,3 @@ def read_recipe(path: Path) -> Recipe:
         raise LggsError(
             f"{path}: {'.'.join(map(str, problem['loc'])) or 'recipe'}: {problem['msg']}"
         ) from error
-    return recipe.model_copy(update={"start_from": recipe.start_from and path.parent / recipe.start_from})

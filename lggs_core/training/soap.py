@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lggs_core.training import ranks
+
 MOMENTUM, MEMORY = 0.9, 0.99
 
 
@@ -39,8 +41,14 @@ def _update(gradient: Tensor, state: dict[str, Any]) -> Tensor:
         average("right", gradient.mT @ gradient, MEMORY),
     )
     if n & (n - 1) == 0 or n % 200 == 0:  # the statistics settle, and eigenvectors are dear
-        state["bases"] = [torch.linalg.eigh(c.double()).eigenvectors.float() for c in covariances]
+        state["bases"] = [_eigenvectors(c) for c in covariances]
     left, right = state["bases"]
     mean = left.mT @ average("mean", gradient, MOMENTUM) @ right
     power = average("power", (left.mT @ gradient @ right).square(), MEMORY)
     return left @ (mean / (power.sqrt() + 1e-12)).clamp(-2, 2) @ right.mT
+
+
+def _eigenvectors(covariance: Tensor) -> Tensor:
+    """They are not unique, so unlike machines could choose differently, and their weights drift apart."""
+    vectors = torch.linalg.eigh(covariance.nan_to_num().double()).eigenvectors  # the loop reports divergence
+    return ranks.of_first(vectors.float().contiguous())

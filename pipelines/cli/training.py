@@ -24,9 +24,10 @@ def train(
 ) -> None:
     """Train a network on simulated follow-ups of single-visit brain images."""
     from lggs_core.device import pick_device
-    from lggs_core.training import loop
+    from lggs_core.training import loop, ranks
     from lggs_core.training.recipe import read_recipe
 
     folder = output or Path("runs", recipe.stem)
     weights = loop.train(read_recipe(recipe), data or recipe.parent, folder, pick_device(device), typer.echo)
-    typer.echo(f"Wrote {weights}")
+    if ranks.rank() == 0:
+        typer.echo(f"Wrote {weights}")

@@ -4,31 +4,22 @@ import numpy as np
 import pytest
 import torch
 import yaml
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lggs_core.errors import LggsError
 from lggs_core.network.config import PRESETS, NetworkConfig
 from lggs_core.network.weights import SHIPPED, load_weights
-from lggs_core.nifti import make_nifti
 from lggs_core.sense import SenseOperator
-from lggs_core.simulation.head import Head, axial_grid
 from lggs_core.training.brains import Brain
 from lggs_core.training.examples import ExampleStream
 from lggs_core.training.lesions import changing_lesions
-from lggs_core.training.loop import train
+from lggs_core.training.loop import initial_network, train
+from lggs_core.training.optimisers import Optimisers
 from lggs_core.training.recipe import read_recipe
 from lggs_core.training.soap import Soap
 
 CPU = torch.device("cpu")
 TINY = {"n_layers": 3, "n_filters": 6, "n_score_channels": 2, "n_group_channels": 2, "guide_window": 1}
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("brains")
-    for person in range(2):
-        head = Head(seed=person).sample(axial_grid(5, pixel_mm=1.3))
-        make_nifti(head.data.numpy(), head.grid).to_filename(folder / f"person{person}.nii.gz")
-    return folder
 
 
 def recipe(folder, **changes):
@@ -37,13 +28,22 @@ def recipe(folder, **changes):
     return read_recipe(folder / "recipe.yaml")
 
 
-def test_training_lowers_the_error_on_another_person(data, tmp_path):
+def test_training_lowers_the_error_on_another_person(data, tmp_path, monkeypatch):
+    monkeypatch.setattr("lggs_core.training.loop.N_CHECKPOINTS", 8)  # validation is most of the work
     weights = train(
-        recipe(tmp_path, learning_rate=0.01, validation=[{"files": "person1*"}]), data, tmp_path, CPU
+        recipe(tmp_path, steps=48, learning_rate=0.01, validation=[{"files": "person1*"}]),
+        data,
+        tmp_path,
+        CPU,
     )
     first, *_, last = map(json.loads, (tmp_path / "log.jsonl").read_text().splitlines())
     assert last["head_error"] < 0.95 * first["head_error"]
-    assert load_weights(weights).n_steps == 20
+    assert load_weights(weights).n_steps == 48
+
+    board = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    assert [event.step for event in board.Scalars("training/loss")] == [*range(1, 49)]
+    assert board.Scalars("validation/head_error")[-1].value == pytest.approx(last["head_error"])
+    assert board.Images("validation/examples")[-1].step == 48
 
 
 def test_a_run_is_seeded_and_resumes(data, tmp_path):
@@ -59,8 +59,51 @@ def test_a_run_is_seeded_and_resumes(data, tmp_path):
     lines = []
     train(short, data, tmp_path / "c", CPU, lines.append)
     assert [line.split()[1] for line in lines] == ["2", "3"]
-    with pytest.raises(LggsError, match="another recipe"):
+    with pytest.raises(LggsError, match=r"another recipe \(steps\)"):
         train(recipe(tmp_path, steps=4), data, tmp_path / "c", CPU)
+    (tmp_path / "c" / "checkpoint.pt").write_bytes(b"PK")
+    with pytest.raises(LggsError, match="damaged"):
+        train(short, data, tmp_path / "c", CPU)
+    (tmp_path / "c" / "checkpoint.pt").unlink()
+    with pytest.raises(LggsError, match="holds weights"):
+        train(short, data, tmp_path / "c", CPU)
+
+
+def test_a_run_that_diverges_says_so_and_writes_no_weights(data, tmp_path):
+    with pytest.raises(LggsError, match="diverged"):
+        train(recipe(tmp_path, learning_rate=1e4, steps=200, reuse=10), data, tmp_path, CPU)
+    assert not (tmp_path / "weights.safetensors").exists()
+
+
+@pytest.mark.parametrize("name", ["guided", "unguided"])
+def test_the_shipped_weights_are_fine_tuned_by_name(tmp_path, name):
+    (tmp_path / "tune.yaml").write_text(
+        f"start_from: {name}\ntraining: [{{files: '*'}}]\ngradient_checkpointing: true"
+    )
+    network = initial_network(read_recipe(tmp_path / "tune.yaml"))
+    torch.testing.assert_close(
+        network.state_dict(), load_weights(SHIPPED / f"{name}.safetensors").network.state_dict()
+    )
+    assert network.checkpoints
+
+
+def test_the_papers_recipe_steps_like_pytorchs_adam_and_cosine():
+    paper = read_recipe(SHIPPED / "paper.yaml")
+    assert (paper.network, paper.steps) == (NetworkConfig(), 300_000)
+    ours, theirs = (torch.nn.Conv2d(2, 2, 3) for _ in range(2))
+    theirs.load_state_dict(ours.state_dict())
+    optimisers, adam = Optimisers(ours, paper), torch.optim.Adam(theirs.parameters(), 4e-4)
+    cosine = torch.optim.lr_scheduler.CosineAnnealingLR(adam, 30, 2e-6)
+    for step in range(30):
+        images = torch.randn(2, 5, 5) * step / 10
+        for layer in (ours, theirs):
+            layer.zero_grad()
+            layer(images).square().sum().backward()
+        optimisers.step(step / 30)
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 1)
+        adam.step()
+        cosine.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=1e-6)
 
 
 def test_validation_files_are_never_trained_on(data, tmp_path):
@@ -111,6 +154,12 @@ def test_soap_fits_correlated_inputs_sooner_than_adam():
 def test_a_faulty_recipe_names_its_field(tmp_path, changes, message):
     with pytest.raises(LggsError, match=message):
         recipe(tmp_path, **changes)
+
+
+def test_a_repeated_key_is_refused(tmp_path):
+    (tmp_path / "recipe.yaml").write_text("network: paper\ntraining: [{files: a}]\ntraining: [{files: b}]")
+    with pytest.raises(LggsError, match="training is given twice"):
+        read_recipe(tmp_path / "recipe.yaml")
 
 
 def test_a_preset_can_stand_for_the_network(tmp_path):
