@@ -1,5 +1,7 @@
 """The `lggs` command. Each subcommand imports what it needs only when it runs, so that help is instant."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -30,6 +32,7 @@ app.add_typer(prior.app, name="prior")
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python's last act is to collect all of PyTorch's objects, one by one
     try:
         app(prog_name="lggs")
     except (LggsError, OSError) as error:
