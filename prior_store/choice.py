@@ -22,6 +22,15 @@ _UNDATED_LATER = "stored after this scan, with no dates to show that it is earli
 
 
 @dataclass(frozen=True)
+class Moment:
+    """When a scan was acquired, in the terms of `ExamInfo`."""
+
+    date: dt.date | None = None
+    time: dt.time | None = None
+    visit: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Candidate:
     info: ExamInfo
     reason: str
@@ -89,7 +98,7 @@ def _objection(scan: ExamInfo, exam: ExamInfo, first_stored: dict[str, dt.dateti
     is_foreign = exam.kind != "raw" and exam.method is None
     if is_foreign and _same_visit(scan, exam):
         return "imported from this same visit, so perhaps the scanner's own image of this scan"
-    earlier = _acquired_before(exam, scan)
+    earlier = acquired_before(exam, scan)
     if earlier is False:
         return "later than this scan"
     if earlier is None and first_stored[exam.source] > first_stored[scan.source]:
@@ -101,11 +110,11 @@ def _objection(scan: ExamInfo, exam: ExamInfo, first_stored: dict[str, dt.dateti
     return None
 
 
-def _same_visit(a: ExamInfo, b: ExamInfo) -> bool:
+def _same_visit(a: ExamInfo | Moment, b: ExamInfo | Moment) -> bool:
     return a.date == b.date if a.date and b.date else bool(set(a.visit) & set(b.visit))
 
 
-def _acquired_before(a: ExamInfo, b: ExamInfo) -> bool | None:
+def acquired_before(a: ExamInfo | Moment, b: ExamInfo | Moment) -> bool | None:
     """None if the headers cannot tell. A time without a date says nothing outside one visit."""
     if a.date and b.date and a.date != b.date:
         return a.date < b.date

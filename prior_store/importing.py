@@ -8,7 +8,7 @@ from pathlib import Path
 from lggs_core.errors import LggsError
 from prior_store.dicom.folder import read_dicom
 from prior_store.exam import Exam, ExamInfo
-from prior_store.imported import Found, Patient
+from prior_store.imported import Found, is_one_person
 from prior_store.nifti import read_exam
 from prior_store.store import PriorStore, filed_twice
 from prior_store.subjects import checked_subject, usable_subject, without_identifiers
@@ -68,16 +68,9 @@ def _by_subject(found: list[Found], subject: str | None) -> dict[str, list[Found
                 f"{each.label} has no patient id, or a placeholder: name the subject with --subject"
             )
         groups.setdefault(owner, []).append(each)
-    if not all(_is_one_person([each.patient for each in group]) for group in groups.values()):
+    if not all(is_one_person([each.patient for each in group]) for group in groups.values()):
         raise LggsError(
             "these series differ in patient id, name or birth date, yet would be stored as one subject: "
             "import each patient's files on their own"
         )
     return groups
-
-
-def _is_one_person(patients: list[Patient]) -> bool:
-    ids = {usable_subject(patient.id) for patient in patients}
-    names = {usable_subject((patient.name or "").rstrip("^").casefold()) for patient in patients}
-    birth_dates = {patient.birth_date for patient in patients}
-    return all(len(values - {None}) <= 1 for values in (ids, names, birth_dates))

@@ -30,35 +30,59 @@ _log = logging.getLogger(__name__)
 
 
 class PriorStore:
-    """Only `add` creates anything. Every failure is an `LggsError` that names no subject and no path."""
+    """Only `add` and `create` make one. Every failure is an `LggsError` that names no subject and no path."""
 
     def __init__(self, path: Path | None = None) -> None:
         default = os.environ.get("LGGS_STORE") or user_data_path("lggs") / "store"
         self.path = Path(os.path.expanduser(path or default)).absolute()  # noqa: PTH111 (Path's raises for a bad ~name)
 
+    def create(self) -> Key:
+        """The key, which is made if the store is new."""
+        if key := self.key():
+            return key
+        with self._explained("written"):
+            files.publish(self.path / "key", Key().encode())
+            return Key.decode((self.path / "key").read_bytes())  # another writer's may have won
+
     def add(self, subject: str, exam: Exam) -> ExamInfo:
-        """Store an exam and describe it as stored. One that is there already stays, unless it is corrupt."""
+        """Store an exam and describe it as stored. One that is there stays, unless corrupt or outdated."""
         subject = checked_subject(subject)
         _check_image(exam)
         with self._explained("written"):
-            key = self.key() or self._create_key()
+            key = self.create()
             info = replace(exam.info, owner=key.owner(subject), key_id=key.id)
             path = self.file_of(info)
-            is_corrupt = False
-            if path.exists():
-                try:
+            is_there = path.exists()
+            if is_there and not _outdated_mark(path).exists():
+                with suppress(exam_file.CorruptExamError):
                     return exam_file.read(path).info
-                except exam_file.CorruptExamError:
-                    is_corrupt = True
             info = replace(info, stored_at=self._place_in_order(info))
             files.sweep(path.parent)
             files.publish(self._marker(info.id, info.owner), b"")
-            files.publish(path, exam_file.encode(Exam(exam.image, info)), replace=is_corrupt)
+            files.publish(path, exam_file.encode(Exam(exam.image, info)), replace=is_there)
             return exam_file.read_info(path)
+
+    @contextmanager
+    def outdating(self, infos: list[ExamInfo]) -> Iterator[None]:
+        """Meanwhile `add` replaces these exams. They stay readable, and keep their place in the order."""
+        marks = [_outdated_mark(self.file_of(info)) for info in infos]
+        with self._explained("changed"):
+            for mark in marks:
+                files.publish(mark, b"")
+        try:
+            yield
+        finally:
+            for mark in marks:
+                mark.unlink(missing_ok=True)
 
     def exams(self, subject: str, warn: Warn = _log.warning) -> list[ExamInfo]:
         """A subject's exams in the order of storing. Unreadable ones are skipped, and `warn` is told why."""
         return _read_infos(self.files(subject), warn)
+
+    def exams_of_owner(self, owner: str) -> list[ExamInfo]:
+        """The readable exams of a subject that is known only by its hash."""
+        with self._explained("read"):
+            return _read_infos(_exam_files(self.path / "subjects" / owner), warn=lambda problem: None)
 
     def all_exams(self, warn: Warn = _log.warning) -> list[ExamInfo]:
         return _read_infos(self.files(), warn)
@@ -85,7 +109,9 @@ class PriorStore:
         return found[0]
 
     def remove(self, exam_id: str, subject: str | None = None) -> None:
-        path = self.find(exam_id, subject)
+        self.remove_file(self.find(exam_id, subject))
+
+    def remove_file(self, path: Path) -> None:
         with self._explained("changed"):
             for unfinished in path.parent.glob(f".{path.stem}.*{files.UNFINISHED}"):
                 unfinished.unlink(missing_ok=True)
@@ -123,10 +149,6 @@ class PriorStore:
             raise LggsError("the prior store has exams but no key: restore 'key' from a backup")
         return None
 
-    def _create_key(self) -> Key:
-        files.publish(self.path / "key", Key().encode())
-        return Key.decode((self.path / "key").read_bytes())  # another writer's may have won
-
     def _folders(self, subject: str | None) -> list[Path]:
         key = self.key()
         if subject is None:
@@ -138,8 +160,8 @@ class PriorStore:
         return [path for path in files.entries(self.path / "subjects") if path.is_dir()]
 
     def _place_in_order(self, info: ExamInfo) -> dt.datetime:
-        """Now, unless a clock runs behind; a repaired exam keeps the place that it had."""
-        stored = _read_infos(_exam_files(self.file_of(info).parent), warn=lambda problem: None)
+        """Now, unless a clock runs behind; a replaced exam keeps the place that it had."""
+        stored = self.exams_of_owner(info.owner)
         for other in stored:
             if other.id == info.id:
                 return other.stored_at
@@ -170,6 +192,11 @@ def filed_twice(exam_id: str) -> str:
         f"exam {exam_id} is stored under more than one subject; if one was mistyped, run "
         f"`lggs prior remove {exam_id} --subject WRONG_ID`"
     )
+
+
+def _outdated_mark(path: Path) -> Path:
+    """Named like an unfinished write, so that one which a killed process leaves is swept up too."""
+    return path.with_name(f".{path.stem}.outdated{files.UNFINISHED}")
 
 
 def _exam_files(folder: Path) -> list[Path]:
