@@ -1,8 +1,7 @@
 """`lggs recon` and `lggs inspect`."""
 
-import json
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -17,13 +16,19 @@ from pipelines.cli.terminal import (
     printable,
     progress_bar,
     warn,
+    write_json,
 )
+
+if TYPE_CHECKING:
+    from pipelines.outputs.files import Format
 
 
 def recon(
     scans: Annotated[
         list[Path],
-        typer.Argument(metavar="SCAN...", help="ISMRMRD files, folders of them, or - for an MRD stream."),
+        typer.Argument(
+            metavar="SCAN...", help="ISMRMRD files, folders, CSV manifests, or - for an MRD stream."
+        ),
     ],
     output: Annotated[
         Path,
@@ -44,61 +49,100 @@ def recon(
         typer.Option("--format", help="For a folder as OUT. Default: by OUT's ending, or nifti."),
     ] = None,
     report: Annotated[
-        Path | None, typer.Option(metavar="FILE.json", help="How the images were made.")
+        Path | None, typer.Option(metavar="FILE.json|FILE.html", help="How the images were made.")
     ] = None,
+    jobs: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Subjects at once. Default: what cores and memory allow."),
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster, over shared folders.")
+    ] = None,
+    ids_may_differ: Annotated[
+        bool,
+        typer.Option("--ids-may-differ", help="Let one subject have headers of different patient ids."),
+    ] = False,
 ) -> None:
     """Reconstruct raw scans, guided by each subject's stored prior, and store them as priors."""
+    from pipelines.cohort.manifest import is_manifest
+
+    if report and report.suffix.lower() not in (".json", ".html"):
+        raise LggsError("the report's name must end in .json or .html")
+    page = report if report and report.suffix.lower() == ".html" else None
+    is_cohort = len(scans) > 1 or scans[0].is_dir() or is_manifest(scans[0]) or bool(scheduler)
+    if Path("-") in (*scans, output) and (is_cohort or page):
+        raise LggsError("a stream (-) carries one scan, on this machine, and has no HTML report")
+    if not is_cohort:
+        _recon_one(scans[0], output, pipeline, store, subject, settings, device, output_format, report, page)
+        return
+
+    from pipelines.cli.cohort import check_places, recon_cohort
+    from pipelines.cohort.job import Job
+    from pipelines.cohort.plan import list_scans
+    from pipelines.cohort.recipe import Recipe
+    from prior_store.store import PriorStore
+    from prior_store.subjects import checked_subject
+
+    listed = list_scans(scans, None if subject is None else checked_subject(subject), warn)
+    check_places(output, report, scans)
+    job = Job(
+        recipe=Recipe.checked(pipeline, parse_settings(settings)),
+        folder=output.resolve(),
+        store=PriorStore(store).path.resolve(),
+        format=output_format or "nifti",
+        device=device,
+        pages=page and page.with_name(f"{page.stem}_pages").resolve(),
+    )
+    recon_cohort(listed, job, output, report, n_jobs=jobs, scheduler=scheduler, ids_may_differ=ids_may_differ)
+
+
+def _recon_one(
+    scan: Path,
+    output: Path,
+    pipeline: str,
+    store: Path | None,
+    subject: str | None,
+    settings: list[str] | None,
+    device: str,
+    output_format: "Format | None",
+    report: Path | None,
+    page: Path | None,
+) -> None:
     from pipelines.api import reconstruct
-    from pipelines.batch import plan_batch
     from pipelines.loading.loader import load_pipeline
     from pipelines.online.pipes import PIPE, reconstruct_piped
     from pipelines.outputs.files import check_writable
-    from prior_store.exporting import staged
 
     chain = load_pipeline(pipeline, parse_settings(settings))
-    is_batch = len(scans) > 1 or scans[0].is_dir()
-    if is_batch and PIPE in (*scans, output):
-        raise LggsError("a stream (-) carries one scan")
-    if report and report.suffix.lower() != ".json":
-        raise LggsError("the report's name must end in .json")
-    into_folder = is_batch or (output_format != "dicom" and output.is_dir() and scans != [PIPE])
-    jobs = plan_batch(scans, output, output_format, subject) if into_folder else [(scans[0], output)]
-    if report:
-        check_writable(report, scans)
+    if output_format != "dicom" and output.is_dir() and scan != PIPE:
+        from pipelines.cohort.job import ENDINGS
 
-    reports: dict[str, dict[str, Any]] = {}
-    for scan, target in jobs:
-        try:
-            if PIPE in (scan, target):
-                made = reconstruct_piped(scan, target, chain, store, subject, device, output_format)
-            else:
-                with progress_bar() as progress:
-                    made = reconstruct(
-                        scan,
-                        target,
-                        pipeline=chain,
-                        store=store,
-                        subject=subject,
-                        device=device,
-                        output_format=output_format,
-                        progress=progress,
-                    ).report
-        except LggsError as error:
-            if not is_batch:
-                raise LggsError(f"{scan}: {error}") from error
-            typer.echo(printable(f"error: {scan}: {error}"), err=True)
-            reports[target.name] = {"error": str(error)}
-            continue
-        for warning in made.warnings:
-            warn(f"{scan}: {warning}" if is_batch else warning)
-        typer.echo(printable(f"{target if made.volumes else scan}: {made.summary()}"), err=target == PIPE)
-        reports[target.name] = made.as_dict()
-
+        output /= scan.stem + ENDINGS[output_format or "nifti"]
     if report:
-        with staged(report) as temporary:
-            temporary.write_text(json.dumps(reports if is_batch else reports[target.name], indent=2) + "\n")
-    if n_failed := sum("error" in each for each in reports.values()):
-        raise LggsError(f"{n_failed} of {len(jobs)} scans failed")
+        check_writable(report, [scan])
+    try:
+        if PIPE in (scan, output):
+            made = reconstruct_piped(scan, output, chain, store, subject, device, output_format)
+        else:
+            with progress_bar() as progress:
+                made = reconstruct(
+                    scan,
+                    output,
+                    pipeline=chain,
+                    store=store,
+                    subject=subject,
+                    device=device,
+                    output_format=output_format,
+                    page=page,
+                    progress=progress,
+                ).report
+    except LggsError as error:
+        raise LggsError(f"{scan}: {error}") from error
+    for warning in made.warnings:
+        warn(warning)
+    typer.echo(printable(f"{output if made.volumes else scan}: {made.summary()}"), err=output == PIPE)
+    if report and not page:
+        write_json(report, made.as_dict())
 
 
 def inspect(

@@ -1,6 +1,7 @@
 """What the subcommands share: options, plain output and the progress bar."""
 
 import datetime as dt
+import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -48,7 +49,15 @@ def printable(text: str) -> str:
 
 
 def warn(message: str) -> None:
-    typer.echo(f"warning: {printable(message)}", err=True)
+    # By name, because a progress bar replaces the stream to keep lines above itself.
+    typer.echo(f"warning: {printable(message)}", file=sys.stderr)
+
+
+def write_json(path: Path, content: object) -> None:
+    from prior_store.exporting import staged
+
+    with staged(path) as temporary:
+        temporary.write_text(json.dumps(content, indent=2) + "\n")
 
 
 def print_table(rows: Sequence[tuple[str, ...]]) -> None:
@@ -66,6 +75,8 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
     from rich.console import Console
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True) as bar:
+    with Progress(
+        console=Console(stderr=True, soft_wrap=True), transient=True, redirect_stdout=sys.stdout.isatty()
+    ) as bar:
         task = bar.add_task("Starting", total=None)
         yield lambda step, done, total: bar.update(task, description=step, completed=done, total=total)

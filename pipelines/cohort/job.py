@@ -1,0 +1,35 @@
+"""What all scans of one run have in common."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipelines.cohort.plan import Scan
+from pipelines.cohort.recipe import Recipe
+from pipelines.outputs.files import Format
+from prior_store.store import PriorStore
+
+ENDINGS: dict[Format, str] = {"nifti": ".nii.gz", "mrd": ".h5", "png": ".png", "dicom": ""}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """Its paths are absolute and without links, so that they mean the same to every process."""
+
+    recipe: Recipe
+    folder: Path
+    store: Path
+    format: Format = "nifti"
+    device: str = "auto"
+    pages: Path | None = None
+    """The folder for each scan's HTML page, if any are wanted."""
+
+    def output(self, scan: Scan) -> Path:
+        return self.folder / (scan.name + ENDINGS[self.format])
+
+    def page(self, scan: Scan) -> Path | None:
+        return self.pages / f"{scan.name}.html" if self.pages and not scan.is_noise else None
+
+    def owner(self, scan: Scan) -> str | None:
+        """The subject's hash in the store, if there are both."""
+        key = PriorStore(self.store).key()
+        return key.owner(scan.subject) if key and scan.subject else None

@@ -1,0 +1,92 @@
+"""What an output folder remembers of a raw file, so that a rerun can tell what is finished.
+
+A record that is lost or unreadable only costs time. None names a patient.
+"""
+
+import datetime as dt
+import hashlib
+import os
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ValidationError
+
+from prior_store.exam import ExamInfo
+from prior_store.files import publish
+from prior_store.store import PriorStore
+
+FOLDER = ".lggs"
+
+
+class Filing(BaseModel):
+    """Where a run put a scan that its store did not have before. Only such exams may a rerun change."""
+
+    source: str
+    owner: str
+    date: dt.date | None
+    made_from: str = ""
+
+    def exams(self, store: PriorStore) -> list[ExamInfo]:
+        return exams_from(self.source, store.exams_of_owner(self.owner))
+
+    def withdraw(self, store: PriorStore) -> None:
+        for exam in self.exams(store):
+            store.remove_file(store.file_of(exam))
+
+
+class Made(BaseModel):
+    """A result in one format."""
+
+    made_from: str = ""
+    """A hash of all that went into it; empty while it is being written."""
+
+    files: dict[str, str] = {}
+    """Stamps by path, relative to the output folder."""
+
+    report: dict[str, Any] = {}
+
+    def intact_files(self, folder: Path) -> list[Path]:
+        paths = {Path(os.path.normpath(folder / name)): stamp for name, stamp in self.files.items()}
+        return [path for path, stamp in paths.items() if stamp_of(path) == stamp]
+
+    def delete(self, folder: Path) -> None:
+        """What someone has changed since is theirs, and stays."""
+        for path in self.intact_files(folder):
+            path.unlink(missing_ok=True)
+
+
+class Record(BaseModel):
+    stamp: str = ""
+    source: str = ""
+    """The fingerprint of the raw data in the file of that stamp."""
+
+    filing: Filing | None = None
+    results: dict[str, Made] = {}
+
+    @classmethod
+    def read(cls, folder: Path, scan: Path) -> Self:
+        try:
+            return cls.model_validate_json(_place(folder, scan).read_bytes())
+        except (OSError, ValidationError):
+            return cls()
+
+    def write(self, folder: Path, scan: Path) -> None:
+        publish(_place(folder, scan), self.model_dump_json().encode(), replace=True)
+
+
+def exams_from(source: str, exams: list[ExamInfo]) -> list[ExamInfo]:
+    """Not the imports of a scan's images, which have its source too."""
+    return [exam for exam in exams if (exam.source, exam.kind) == (source, "raw")]
+
+
+def stamp_of(path: Path, *, strict: bool = False) -> str:
+    """Changes when the file does; empty without one. `strict` also sees a copy that kept the old time."""
+    try:
+        status = path.stat()
+    except OSError:
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns}" + f" {status.st_ctime_ns}" * strict
+
+
+def _place(folder: Path, scan: Path) -> Path:
+    return folder / FOLDER / f"{hashlib.sha256(os.fsencode(scan)).hexdigest()[:32]}.json"

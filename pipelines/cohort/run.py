@@ -1,0 +1,146 @@
+"""A cohort from its first look to its last scan."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from gadgets.context import Progress
+from gadgets.noise_store import named_noise_id
+from lggs_core.errors import LggsError
+from pipelines.cohort import corrections, plan
+from pipelines.cohort.job import Job
+from pipelines.cohort.plan import Scan
+from pipelines.cohort.processes import RunError
+from pipelines.cohort.record import Record
+from pipelines.cohort.survey import survey
+from pipelines.cohort.visit import visit
+from pipelines.cohort.workers import Workers
+from pipelines.outputs.files import make_folder
+from prior_store.choice import acquired_before
+from prior_store.store import PriorStore
+
+
+@dataclass(frozen=True)
+class Outcome:
+    scan: Scan
+    status: Literal["done", "skipped", "failed"]
+    report: dict[str, Any] | None = None
+
+
+def run_cohort(
+    scans: list[Scan],
+    workers: Workers,
+    *,
+    ids_may_differ: bool = False,
+    tell: Callable[[Outcome], None] = lambda outcome: None,
+    progress: Progress = lambda step, done, total: None,
+) -> list[Outcome]:
+    """`tell` hears of each scan as it ends. The outcomes are in the order of `plan.turn`."""
+    try:
+        scans = _surveyed(scans, workers, progress)
+        subjects = _prepare(scans, workers.job, ids_may_differ)
+        outcomes: dict[Scan, Outcome] = {}
+
+        def run_in_order(chain: list[Scan]) -> None:
+            for n, scan in enumerate(chain):
+                outcomes[scan] = _run(scan, chain[:n], chain[n + 1 :], workers)
+                tell(outcomes[scan])
+                progress("Scans", len(outcomes), len(scans))
+
+        progress("Scans", 0, len(scans))
+        noise = [scan for scan in scans if scan.is_noise]
+        workers.for_each(run_in_order, plan.grouped(noise, lambda scan: scan.survey.header.measurement_id))
+        workers.for_each(
+            run_in_order, sorted(subjects, key=len, reverse=True)
+        )  # the longest must start early
+    except RunError as error:
+        raise LggsError(str(error)) from error
+    return [outcomes[scan] for scan in sorted(scans, key=plan.turn)]
+
+
+def _surveyed(scans: list[Scan], workers: Workers, progress: Progress) -> list[Scan]:
+    """Without the results of earlier runs that lie among them."""
+    is_raw: dict[Scan, bool] = {}
+
+    def look(scan: Scan) -> None:
+        try:
+            found = workers.call(survey, scan.path, workers.job.folder, scan.is_from_folder)
+            is_raw[scan], scan.survey = found is not None, found or scan.survey
+        except LggsError as error:
+            is_raw[scan], scan.error = True, str(error)
+        progress("Checking", len(is_raw), len(scans))
+
+    workers.for_each(look, scans)
+    if not any(is_raw.values()):
+        raise LggsError("these files hold images, but no raw data")
+    return [scan for scan in scans if is_raw[scan]]
+
+
+def _prepare(scans: list[Scan], job: Job, ids_may_differ: bool) -> list[list[Scan]]:
+    """Each subject's scans in order; those that might get or become a wrong prior now have an error."""
+    plan.name_results(scans)
+    plan.refuse_contradicting_copies(scans)
+    _date_noise(scans)
+    subjects = plan.by_subject(scans)
+    if not ids_may_differ:
+        merged = list(filter(plan.merges_patients, subjects))
+        problem = "one subject would merge scans whose headers differ in patient id, name or birth date"
+        if merged == subjects:
+            raise LggsError(f"{problem}; {_IF_SURE}")
+        for chain in merged:
+            _refuse(chain, f"{problem}; {_IF_SURE}")
+
+    for folder in filter(None, (job.folder, job.pages)):
+        make_folder(folder)
+    store = PriorStore(job.store)
+    store.key()  # a damaged store ends the run here, rather than leaving every scan unguided
+    if any(scan.subject for scan in scans):
+        with suppress(LggsError):  # a read-only store is for each scan to report
+            store.create()
+    for scan in scans:
+        corrections.withdraw_misfiled(job, scan)
+    for chain in subjects:
+        if exam := corrections.misdated_exam(job, chain):
+            remedy = f"run `lggs prior remove {exam}`, or use another --store"
+            _refuse(chain, f"the store holds a scan of this subject under another date: {remedy}")
+    return subjects
+
+
+_IF_SURE = "if they do show one person, add --ids-may-differ"
+
+
+def _refuse(scans: list[Scan], error: str) -> None:
+    for scan in scans:
+        scan.error = scan.error or error
+
+
+def _date_noise(scans: list[Scan]) -> None:
+    """Noise counts only on its own day, so it follows the scans that a manifest moves to another."""
+    moved = {
+        (named_noise_id(scan.survey.header), scan.survey.header.date): scan.entry.date
+        for scan in scans
+        if scan.entry.date
+    }
+    for scan in scans:
+        if scan.is_noise and not scan.entry.date:
+            header = scan.survey.header
+            scan.entry = replace(scan.entry, date=moved.get((header.measurement_id, header.date)))
+
+
+def _run(scan: Scan, earlier: list[Scan], later: list[Scan], workers: Workers) -> Outcome:
+    if scan.error:
+        if Record.read(workers.job.folder, scan.path).results.get(workers.job.format):
+            scan.error += " (its result from an earlier run is still there)"  # it may be all that is left
+        return Outcome(scan, "failed")
+    try:
+        done = workers.call(visit, workers.job, scan, [each.path for each in later if not each.error])
+    except LggsError as error:
+        scan.error = str(error)
+        return Outcome(scan, "failed")
+    warnings = done.report["warnings"]
+    if any(each.error for each in earlier) and not scan.is_noise:
+        warnings.append("an earlier scan of this subject failed, so it could not be the prior")
+    if done.report["guided"] and any(acquired_before(each.moment, scan.moment) is None for each in earlier):
+        warnings.append("no dates or times show that its prior is earlier; the order of the list was used")
+    return Outcome(scan, "skipped" if done.was_skipped else "done", done.report)

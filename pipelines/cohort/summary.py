@@ -1,0 +1,95 @@
+"""How a cohort's run went: for the terminal, a spreadsheet, a program and a browser."""
+
+import csv
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from pipelines.cohort.job import Job
+from pipelines.cohort.plan import grouped
+from pipelines.cohort.run import Outcome
+from pipelines.report.doubts import doubts
+from prior_store.exporting import staged
+
+CSV_NAME = "lggs-summary.csv"
+
+
+def as_rows(outcomes: list[Outcome], job: Job) -> list[dict[str, str]]:
+    """Subject by subject. They are numbered, since no report names a patient."""
+    rows = []
+    groups = grouped(outcomes, lambda outcome: None if outcome.scan.is_noise else outcome.scan.subject)
+    numbers = iter(range(1, len(groups) + 1))
+    for group in groups:
+        number = str(next(numbers)) if group[0].scan.subject and not group[0].scan.is_noise else ""
+        rows += [_row(outcome, number, job) for outcome in group]
+    return rows
+
+
+def _row(outcome: Outcome, subject_number: str, job: Job) -> dict[str, str]:
+    scan, volumes = outcome.scan, outcome.report["volumes"] if outcome.report else []
+    priors = [volume["prior"] for volume in volumes if volume["prior"]]
+    return {
+        "scan": str(scan.entry.path),
+        "subject_number": subject_number,
+        "date": str(scan.moment.date or ""),
+        "status": outcome.status,
+        "result": job.output(scan).name if volumes else "",
+        "method": "noise" if scan.is_noise else _joined([volume["method"] for volume in volumes]),
+        "effective_acceleration": _joined([f"{volume['effective_acceleration']:.1f}" for volume in volumes]),
+        "prior_exam": _joined([prior["exam"] for prior in priors]),
+        "prior_date": _joined([prior["date"] or "undated" for prior in priors]),
+        "match_score": _joined([f"{prior['match_score']:.2f}" for prior in priors]),
+        "attention": _joined(doubts(outcome.report)) if outcome.report else scan.error or "",
+    }
+
+
+def _joined(values: list[str]) -> str:
+    return " | ".join(dict.fromkeys(values))
+
+
+def as_table(rows: list[dict[str, str]]) -> list[tuple[str, ...]]:
+    """What needs attention comes last, where a terminal leaves it in view."""
+    columns = ("scan", "subject_number", "date", "status", "method", "prior_date", "attention")
+    ordered = sorted(rows, key=lambda row: (row["status"] == "failed", bool(row["attention"])))
+    titles = tuple(column.partition("_")[0] for column in columns)
+    return [titles, *(tuple(row[column] for column in columns) for row in ordered)]
+
+
+def tally(rows: list[dict[str, str]]) -> str:
+    counts = Counter(row["status"] for row in rows)
+    n_doubtful = sum(bool(row["attention"]) for row in rows) - counts["failed"]
+    return (
+        f"{counts['done']} done, {counts['skipped']} skipped as finished, {counts['failed']} failed; "
+        f"{n_doubtful} to look at"
+    )
+
+
+def write_csv(path: Path, rows: list[dict[str, str]]) -> None:
+    """With a BOM, without which Excel takes it for the local code page."""
+    with (
+        staged(path) as temporary,
+        temporary.open("w", newline="", encoding="utf-8-sig", errors="replace") as file,
+    ):
+        writer = csv.DictWriter(file, list(rows[0]), quoting=csv.QUOTE_ALL)
+        writer.writeheader()
+        writer.writerows({key: _as_text(cell) for key, cell in row.items()} for row in rows)
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a formula at the start, or where another locale's delimiter cuts the cell."""
+    return re.sub(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@])""", r"\1'", cell)
+
+
+def as_json(outcomes: list[Outcome], job: Job) -> dict[str, dict[str, Any]]:
+    return {job.output(each.scan).name: each.report or {"error": each.scan.error} for each in outcomes}
+
+
+def write_html(path: Path, outcomes: list[Outcome], job: Job) -> None:
+    from pipelines.report.index import Row, write_index
+
+    rows = (
+        Row(each.scan.name, each.report, each.scan.error, job.page(each.scan) if each.report else None)
+        for each in outcomes
+    )
+    write_index(path, rows)

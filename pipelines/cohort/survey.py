@@ -1,0 +1,38 @@
+"""A first look at a file: whose it is, when it was acquired, and which raw data it holds."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gadgets.assembly.flags import is_line
+from gadgets.fingerprint import Fingerprint
+from gadgets.header import Header
+from pipelines.cohort.record import Record, stamp_of
+
+
+@dataclass(frozen=True)
+class Survey:
+    header: Header
+    stamp: str
+    source: str
+    n_coils: int
+    """Of its first imaging or reference line; zero for a noise measurement, which has none."""
+
+
+def survey(path: Path, folder: Path, may_be_result: bool) -> Survey | None:
+    """None for an earlier run's result. A file is read to its end only if `folder` does not know it."""
+    from pipelines.mrd_file import open_scan
+    from pipelines.outputs.mrd import holds_only_images
+
+    if may_be_result and holds_only_images(path):
+        return None
+    stamp, record = stamp_of(path, strict=True), Record.read(folder, path)
+    known = record.source if record.stamp == stamp else ""
+    fingerprint, n_coils = Fingerprint(), 0
+    with open_scan(path) as scan:
+        for block in scan.readouts():
+            fingerprint.add(block.data.numpy())
+            if not n_coils and is_line(block.heads).any():
+                n_coils = block.data.shape[1]
+            if known and n_coils:
+                break
+        return Survey(replace(scan.header, xml=b""), stamp, known or str(fingerprint), n_coils)
