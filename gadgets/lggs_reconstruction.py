@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from gadgets.context import Context
 from gadgets.items import Centred, ExtraSeries, Reconstruction
+from lggs_core.network.config import Precision
 from lggs_core.network.weights import GUIDED, UNGUIDED, Weights, load_weights, shipped_weights
 
 if TYPE_CHECKING:
@@ -39,6 +40,9 @@ class LggsReconstruction:
     disagreement_series: bool = False
     """Beside a guided image, show how far the new data differ from the prior, in the image's units."""
 
+    precision: Precision = "auto"
+    """Of the network's features on a CPU: auto is bfloat16 where the processor has it, at twice the speed."""
+
     _guided: Weights = field(init=False, repr=False, compare=False)
     _unguided: Weights = field(init=False, repr=False, compare=False)
 
@@ -60,7 +64,12 @@ class LggsReconstruction:
         from gadgets.steps import lggs_reconstruction as step
 
         return step.Reconstructor(
-            self._guided, self._unguided, self.unguided_series, self.reliance_series, self.disagreement_series
+            self._guided,
+            self._unguided,
+            self.unguided_series,
+            self.reliance_series,
+            self.disagreement_series,
+            self.precision,
         )
 
 

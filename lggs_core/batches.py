@@ -3,10 +3,14 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from itertools import islice
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import torch
+
+from lggs_core.errors import LggsError
+from lggs_core.heap import reuse_freed_memory
 
 T = TypeVar("T")
 
@@ -27,25 +31,26 @@ def stream_planes(
     """`work` on each batch of a (plane, row, column) stack, in order and as it finishes.
 
     On a CPU each batch gets one core to itself. Threads that share one small operation instead mostly wait
-    for each other, and on a busy machine by orders of magnitude.
+    for each other, and on a busy machine by orders of magnitude. On a GPU that runs out of memory, `work` is
+    tried again on smaller batches, so it must change nothing before it has all that it needs.
     """
     n_planes, rows, columns = shape
     size = max(1, BATCH_PIXELS[device.type] // (rows * columns))
     batches = [slice(start, min(start + size, n_planes)) for start in range(0, n_planes, size)]
     n_threads = torch.get_num_threads()
     n_workers = n_threads if device.type == "cpu" else 1
-    pool = ThreadPoolExecutor(
-        n_workers, initializer=torch.set_num_threads, initargs=(n_threads // n_workers,)
-    )
+    reuse_freed_memory()
+    pool = ThreadPoolExecutor(n_workers, initializer=_start_worker, initargs=(n_threads // n_workers,))
+    shrinking = _Shrinking(torch.no_grad()(work), size)
     # Only a few batches run ahead, so the work stops soon after its results are no longer taken.
-    futures = (pool.submit(torch.no_grad()(work), batch) for batch in batches)
+    futures = (pool.submit(shrinking, batch) for batch in batches)
     try:
         started = deque(islice(futures, 2 * n_workers))
         for batch in batches:
-            result = started.popleft().result()
+            results = started.popleft().result()
             started.extend(islice(futures, 1))
             progress(batch.stop, n_planes)
-            yield result
+            yield from results
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(n_threads)  # the workers' setting is also the default of new threads
@@ -56,3 +61,31 @@ def map_planes(
 ) -> list[T]:
     """All results of `stream_planes`."""
     return list(stream_planes(work, shape, device, progress))
+
+
+def _start_worker(n_threads: int) -> None:
+    torch.set_num_threads(n_threads)
+    torch.set_flush_denormal(True)  # a softmax makes many, and some processors take a hundred cycles for each
+
+
+@dataclass
+class _Shrinking(Generic[T]):
+    """`work` on a batch in pieces of `size` planes, which is halved for good whenever memory runs out."""
+
+    work: Callable[[slice], T]
+    size: int
+
+    def __call__(self, batch: slice) -> list[T]:
+        results, start = [], batch.start
+        while start < batch.stop:
+            stop = min(start + self.size, batch.stop)
+            try:
+                results.append(self.work(slice(start, stop)))
+                start = stop
+            except torch.OutOfMemoryError as error:
+                if stop - start == 1:
+                    raise LggsError(
+                        "the GPU's free memory cannot hold one slice: use the device cpu"
+                    ) from error
+                self.size = (stop - start) // 2
+        return results

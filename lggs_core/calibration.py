@@ -90,7 +90,8 @@ def adapt_to_contrast(encoding: Encoding, window: Tensor) -> tuple[Tensor, Tenso
     def unalias(planes: slice, operator: SenseOperator) -> Tensor:
         spectrum = fft(solve(operator.adjoint(encoding.data(planes)), operator, N_SENSE_STEPS))
         band = resize(spectrum[:, :1], (CALIBRATION_SIZE, CALIBRATION_SIZE))
-        maps[planes, 0] *= torch.exp(1j * low_resolution(band, (COARSE_SIZE, COARSE_SIZE)).angle()).cpu()
+        phase = torch.exp(1j * low_resolution(band, (COARSE_SIZE, COARSE_SIZE)).angle()).cpu()
+        maps[planes, 0] = encoding.maps[planes, 0] * phase
         return merge_sets(ifft(window * spectrum)).abs().cpu()
 
     return torch.cat([*encoding.map(unalias)]), maps

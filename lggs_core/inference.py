@@ -63,9 +63,7 @@ def run_networks(
             image = share * network(
                 centred, operator, noise_std, Guide(*(t.to(device) for t in guide)), seen.append
             )
-            on_guides = seen[0][:: centred.shape[1], network.config.self_window**2 :, ..., 0].sum(
-                1, keepdim=True
-            )
+            on_guides = seen[0][:: centred.shape[1], network.config.self_window**2 :].sum(1, keepdim=True)
             reliance = (share * F.interpolate(on_guides, shape[1:], mode="bilinear"))[:, 0].cpu()
         if (share < 1).any():
             image += (1 - share) * unguided(centred, operator, noise_std)

@@ -1,7 +1,9 @@
 """The encoding operator E = mask · Fourier transform · coil maps."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,31 +25,62 @@ class SenseOperator:
     """(plane, row, column), bool; a single column if the readout is whole."""
 
     def forward(self, image: Tensor) -> Tensor:
-        return self.mask[:, None] * fft(self._spread(image))
+        return self.mask[:, None] * fft(_spread(self.maps, image))
 
     def adjoint(self, kspace: Tensor) -> Tensor:
-        return self._combine(ifft(self.mask[:, None] * kspace))
+        return _combine(self.maps.conj(), ifft(self.mask[:, None] * kspace))
 
     def normal(self, image: Tensor) -> Tensor:
-        """EᴴE. A mask is a circular convolution, so it needs no shifts and skips a whole readout."""
-        dim = (-2,) if self.mask.shape[-1] == 1 else PLANE
-        kspace = torch.fft.fftn(self._spread(image), dim=dim) * self._shifted_mask
-        return self._combine(torch.fft.ifftn(kspace, dim=dim))
+        """EᴴE. It is fastest on an image that is stored `by_column`, as its result is."""
+        return _SelfAdjoint.apply(image, self._normal)
+
+    def _normal(self, image: Tensor) -> Tensor:
+        """A mask is a circular convolution, so it needs no shifts and skips a whole readout.
+
+        Everything is transposed, because a transform along the contiguous axis is several times faster. The
+        way back is conjugated, Sᴴ F⁻¹ k = conj(Sᵀ F conj(k)), so that one copy of the maps serves both ways.
+        """
+        maps, dim = self._transposed_maps, (-1,) if self.mask.shape[-1] == 1 else PLANE
+        kspace = torch.fft.fftn(_spread(maps, image.mT.contiguous()), dim=dim)
+        torch.view_as_real(kspace).mul_(self._transfer)
+        return _combine(maps, torch.fft.fftn(kspace, dim=dim)).conj_physical_().mT
 
     @cached_property
-    def _shifted_mask(self) -> Tensor:
-        return torch.fft.ifftshift(self.mask[:, None], PLANE).to(self.maps.dtype)
+    def _transposed_maps(self) -> Tensor:
+        return self.maps.mT.contiguous()
 
     @cached_property
-    def _conjugate_maps(self) -> Tensor:
-        return self.maps.conj().resolve_conj()
+    def _transfer(self) -> Tensor:
+        """(plane, 1, column, row, part): what masks and conjugates a spectrum, neither centred nor scaled."""
+        transfer = torch.fft.ifftshift(self.mask.mT[:, None], PLANE).to(self.maps.real.dtype)
+        return torch.stack([transfer, -transfer], -1) / transfer[0].numel()
 
-    def _spread(self, image: Tensor) -> Tensor:
-        coil_images = self.maps * image[:, :, None]
-        return coil_images.sum(1) if self.maps.shape[1] > 1 else coil_images.squeeze(1)
 
-    def _combine(self, coil_images: Tensor) -> Tensor:
-        return (self._conjugate_maps * coil_images[:, None]).sum(2)
+class _SelfAdjoint(torch.autograd.Function):
+    """The gradient of such an operator is the operator, so nothing need be kept for it."""
+
+    @staticmethod
+    def forward(ctx: Any, image: Tensor, operator: Callable[[Tensor], Tensor]) -> Tensor:
+        ctx.operator = operator
+        return operator(image)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.operator(gradient), None
+
+
+def _spread(maps: Tensor, image: Tensor) -> Tensor:
+    coil_images = maps[:, 0] * image[:, :1]
+    return coil_images.addcmul_(maps[:, 1], image[:, 1:]) if maps.shape[1] > 1 else coil_images
+
+
+def _combine(maps: Tensor, coil_images: Tensor) -> Tensor:
+    return (maps * coil_images[:, None]).sum(2)
+
+
+def by_column(image: Tensor) -> Tensor:
+    """The same values, with each column contiguous in memory."""
+    return image.mT.contiguous().mT
 
 
 def subtract_mean(adjoint: Tensor, operator: SenseOperator) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,8 @@ from gadgets.finishing import finish, full_scale, on_recon_grid, unguided_proven
 from gadgets.items import Centred, Encoded, ExtraSeries, Guided, Reconstruction
 from lggs_core.inference import Prior, Solution, combine_coils, run_networks
 from lggs_core.kspace import to_planes
+from lggs_core.network.config import Precision
+from lggs_core.network.forms import warm_up
 from lggs_core.network.weights import Weights
 from lggs_core.problem import Problem
 from lggs_core.sampling import is_fully_sampled
@@ -26,11 +28,12 @@ class Reconstructor:
     unguided_series: bool
     reliance_series: bool
     disagreement_series: bool
+    precision: Precision
 
     def warm_up(self, device: torch.device) -> None:
         """Do now what the first scan would otherwise wait for."""
         for weights in (self.guided, self.unguided):
-            weights.network_on(device)
+            warm_up(weights.network_on(device, self.precision))
 
     def reconstruct(self, items: Iterable[object], context: Context) -> Iterator[object]:
         for item in items:
@@ -87,6 +90,6 @@ class Reconstructor:
             yield extra(name="disagreement", volume=change, full_scale=full_scale(blurred))
 
     def _solve(self, problem: Problem, prior: Prior | None, context: Context) -> Iterator[Solution]:
-        unguided = self.unguided.network_on(context.device)
-        guidance = None if prior is None else (self.guided.network_on(context.device), prior)
+        unguided = self.unguided.network_on(context.device, self.precision)
+        guidance = None if prior is None else (self.guided.network_on(context.device, self.precision), prior)
         return run_networks(problem, unguided, guidance, partial(context.progress, "Network"))

@@ -49,6 +49,13 @@ def similarities(query: Tensor, keys: Tensor, window: int, phase_invariant: bool
     return torch.stack(scores, 1) - query.square().sum(-1, keepdim=True)[:, None] / 2
 
 
+def attend(scores: Tensor, floor: Tensor, itself: int) -> Tensor:
+    """Γ from scores (image, member, ...). The share `floor` always goes to the member `itself`."""
+    adjacency = (1 - floor) * scores.softmax(1)
+    adjacency[:, itself] += floor
+    return adjacency
+
+
 class Adjacency(nn.Module):
     """Γ (image, neighbour, row, column, 1): one softmax over the image's own window, then the guides'."""
 
@@ -74,8 +81,7 @@ class Adjacency(nn.Module):
             scores = torch.cat(
                 [scores, (sharpness * cross).masked_fill(~reachable, -torch.inf).flatten(1, 2)], 1
             )
-        itself = torch.arange(scores.shape[1], device=scores.device) == config.self_window**2 // 2
-        return (1 - floor) * scores.softmax(1) + floor * itself[:, None, None, None]
+        return attend(scores, floor, config.self_window**2 // 2)
 
 
 class GroupMagnitude(nn.Module):

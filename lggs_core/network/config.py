@@ -3,6 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+Precision = Literal["auto", "float32"]
+"""Of a network's features. "auto" is bfloat16 on a processor that has instructions for it."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkConfig:

@@ -2,16 +2,24 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from lggs_core.network.attention import Adjacency, Clip, GroupMagnitude
 from lggs_core.network.config import NetworkConfig
-from lggs_core.network.filters import analyse, initial_filters, polyphase, real_matrix, synthesise
+from lggs_core.network.filters import initial_filters, real_matrix
 from lggs_core.network.guide import Guide
-from lggs_core.sense import SenseOperator
+from lggs_core.network.regulariser import Regulariser
+from lggs_core.network.terms import Dual, Grouping, GuideTerms, Terms
+from lggs_core.sense import SenseOperator, by_column
+
+if TYPE_CHECKING:
+    from lggs_core.network.fused.regulariser import FusedRegulariser
 
 
 class Network(nn.Module):
@@ -24,6 +32,12 @@ class Network(nn.Module):
     The guide enters through ξ alone: it sets thresholds, and its pixels never reach the image. The first
     layer's B meets z = 0 and the last layer's dual step never reaches x, so neither has parameters.
     """
+
+    fused: torch.dtype | None = None
+    """The precision of the CPU's fast regulariser, or None for its definition."""
+
+    checkpoints: bool = False
+    """Compute each layer again in the backward pass, rather than keep its features."""
 
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
@@ -74,81 +88,68 @@ class Network(nn.Module):
     ) -> Tensor:
         """The image (plane, set, row, column) without its mean, from ỹ of that shape and σ (plane,).
 
-        `on_adjacency` is shown the last Γ.
+        `on_adjacency` is shown the last Γ (image, member, row, column), where an image is a plane's set.
         """
         if (guide is None) != (self.config.n_guides == 0):
             raise ValueError(f"this network takes {self.config.n_guides} guide slices")
-        n_sets, shape = centred.shape[1], centred.shape[2:]
-        analysis, synthesis = (polyphase(real_matrix(f)).unbind() for f in (self.analysis, self.synthesis))
+        regulariser = self._regulariser(self._terms(centred, operator, noise_std, guide), centred.shape[2:])
         step, momentum, extrapolation = (
             p.unbind() for p in (self.log_step.exp(), self.momentum, self.extrapolation)
         )
         boost = (3 * self.boost).unbind()  # it grows to several, so it must learn faster than the rest
-        thresholds = self._thresholds(noise_std, operator.mask).repeat_interleave(n_sets, 1).unbind()
-        grouping = _Grouping(self, analysis, guide, n_sets) if self.config.groups_features else None
 
-        previous, z = centred, torch.zeros((), device=centred.device)
-        x = centred - step[0] * (operator.normal(centred) - centred)
-        for k in range(self.config.n_layers - 1):
+        def layer(k: int, x: Tensor, previous: Tensor, dual: Dual) -> tuple[Tensor, Tensor, Dual]:
             velocity = x - previous
-            u = z + analyse((x + extrapolation[k] * velocity).flatten(0, 1), analysis[k])
-            z = self.clip(u, thresholds[k], grouping.magnitude(u, k) if grouping else None)
-            gradient = operator.normal(x) - centred + synthesise(z, synthesis[k], shape).view_as(x)
+            pull, dual = regulariser(k, (x + extrapolation[k] * velocity).flatten(0, 1), dual)
+            gradient = operator.normal(x) - centred + pull.view_as(x)
             if self.config.preconditioned:
                 gradient = gradient + boost[k] * (gradient - operator.normal(gradient))
-            previous, x = x, x - step[k + 1] * gradient + momentum[k] * velocity
-        if grouping and on_adjacency:
-            on_adjacency(grouping.adjacency)
-        return x
+            return x - step[k + 1] * gradient + momentum[k] * velocity, x, dual
 
-    def _thresholds(self, noise_std: Tensor, mask: Tensor) -> Tensor:
-        """τ (layer, plane, 1, 1, channel)."""
-        rate = 1 / mask.to(noise_std.dtype).mean((1, 2))[:, None]
+        if self.checkpoints and torch.is_grad_enabled():
+            layer = partial(checkpoint, layer, use_reentrant=False, preserve_rng_state=False)
+        centred = by_column(centred)
+        x, previous, dual = centred - step[0] * (operator.normal(centred) - centred), centred, Dual()
+        for k in range(self.config.n_layers - 1):
+            x, previous, dual = layer(k, x, previous, dual)
+        if on_adjacency and dual.adjacency is not None:
+            on_adjacency(regulariser.on_grid(dual.adjacency))
+        return x.contiguous()
+
+    def _regulariser(self, terms: Terms, shape: torch.Size) -> "Regulariser | FusedRegulariser":
+        if self.fused is None:
+            return Regulariser(self, terms)
+        from lggs_core.network.fused.regulariser import FusedRegulariser  # Numba is slow to import
+
+        return FusedRegulariser(self.config, terms, shape, self.fused)
+
+    def _terms(
+        self, centred: Tensor, operator: SenseOperator, noise_std: Tensor, guide: Guide | None
+    ) -> Terms:
+        n_sets, analysis = centred.shape[1], real_matrix(self.analysis)
+        rate = 1 / operator.mask.to(noise_std.dtype).mean((1, 2))[:, None]
         affine = self.log_threshold.exp()[:, None] + self.log_noise_gain.exp()[:, None] * noise_std[:, None]
-        return (affine * (rate / 4) ** self.rate_exponent[:, None])[:, :, None, None]
+        thresholds = (affine * (rate / 4) ** self.rate_exponent[:, None]).repeat_interleave(n_sets, 1)
+        terms = Terms(analysis, real_matrix(self.synthesis), thresholds, None, None)
+        if not self.config.groups_features:
+            return terms
 
+        w_alpha, w_phi, w_theta = (real_matrix(w)[..., 0] for w in (self.w_alpha, self.w_phi, self.w_theta))
+        sharpness, floor = self.log_sharpness.exp().unbind(), self.floor_logit.sigmoid().unbind()
+        terms = terms._replace(
+            grouping=Grouping((w_alpha, w_phi, w_theta), self.w_beta.abs(), sharpness, floor)
+        )
+        if guide is None:
+            return terms
 
-class _Grouping:
-    """ξ for each layer of one forward pass; it holds Γ between the layers that rebuild it."""
-
-    def __init__(
-        self, network: Network, analysis: tuple[Tensor, ...], guide: Guide | None, n_sets: int
-    ) -> None:
-        self.network, self.analysis, self.guide = network, analysis, guide
-        transforms = network.w_alpha, network.w_phi, network.w_theta
-        self.transforms = [real_matrix(w)[..., 0] for w in transforms]
-        self.w_beta = network.w_beta.abs()
-        if guide is not None:
-            # A filter that overlaps the prior's border sees a false edge, and a second set's folded
-            # tissue lies elsewhere in the head: the guide is valid for neither.
-            size = network.config.filter_size
-            outside = F.max_pool2d((~guide.valid).float(), size, 2, size // 2) > 0
-            first_set = (torch.arange(n_sets, device=outside.device) == 0)[:, None, None, None]
-            self.valid = (~outside[:, None] & first_set).flatten(0, 1)[..., None]
-            self.slices = guide.slices.repeat_interleave(n_sets, 0)
-
-    def magnitude(self, u: Tensor, k: int) -> Tensor:
-        network = self.network
-        rebuilds = k % network.config.attention_every == 0
-        w = self.transforms if rebuilds else self.transforms[:1]
-        own = (u @ torch.cat(w).T).split([len(each) for each in w], -1)
-        guide = self._guide_features(w[:2], k)
-        if rebuilds:
-            self.adjacency = network.adjacency(
-                own[2],
-                own[1],
-                (guide[1], self.valid) if guide else None,
-                network.log_sharpness[k].exp(),
-                network.floor_logit[k].sigmoid(),
-            )
-        return network.group_magnitude(own[0], guide[0] if guide else None, self.adjacency, self.w_beta)
-
-    def _guide_features(self, w: list[Tensor], k: int) -> tuple[Tensor, ...]:
-        """W A w_g for each W, as one filter bank, so that the guide's own code is never formed."""
-        if self.guide is None:
-            return ()
-        features = analyse(self.slices.flatten(0, 1), torch.tensordot(torch.cat(w), self.analysis[k], 1))
-        return features.unflatten(0, self.slices.shape[:2]).split([len(each) for each in w], -1)
+        # A filter that overlaps the prior's border sees a false edge, and a second set's folded
+        # tissue lies elsewhere in the head: the guide is valid for neither.
+        size = self.config.filter_size
+        outside = F.max_pool2d((~guide.valid).float(), size, 2, size // 2) > 0
+        first_set = (torch.arange(n_sets, device=outside.device) == 0)[:, None, None, None]
+        valid = (~outside[:, None] & first_set).flatten(0, 1)
+        filters = torch.einsum("oc,kcpt->kopt", torch.cat([w_alpha, w_phi]), analysis)
+        return terms._replace(guide=GuideTerms(guide.slices.repeat_interleave(n_sets, 0), valid, filters))
 
 
 def _projection(n_out: int, n_in: int) -> Tensor:

@@ -14,7 +14,7 @@ import numpy as np
 import safetensors.numpy
 
 from lggs_core.errors import LggsError
-from lggs_core.network.config import NetworkConfig
+from lggs_core.network.config import NetworkConfig, Precision
 
 if TYPE_CHECKING:
     import torch
@@ -53,9 +53,11 @@ class Weights:
             raise LggsError(f"{self.path}: {_DAMAGED}") from error
         return network
 
-    def network_on(self, device: torch.device) -> Network:
-        """A copy, because moving a module changes it, and scans on several devices may share the weights."""
-        return deepcopy(self.network).to(device)
+    def network_on(self, device: torch.device, precision: Precision = "auto") -> Network:
+        """In its fastest form there. A copy, because scans on several devices may share the weights."""
+        from lggs_core.network.forms import fuse
+
+        return fuse(deepcopy(self.network).to(device), precision)
 
 
 def save_weights(network: Network, n_steps: int, path: Path) -> None:

@@ -1,6 +1,5 @@
 """The listening socket: a thread per connection, all sharing the loaded pipelines."""
 
-import ctypes
 import gc
 import ipaddress
 import itertools
@@ -15,6 +14,7 @@ from typing import Any
 import torch
 
 from lggs_core.errors import LggsError
+from lggs_core.heap import return_freed_memory
 from pipelines.online.connection import Connection, as_text, log
 from pipelines.online.service import Service
 from pipelines.online.wire import Id, encode
@@ -94,5 +94,4 @@ def _return_memory(after_failure: bool) -> None:
     """An error leaves k-space in reference cycles, and glibc keeps what each thread has freed."""
     if after_failure:
         gc.collect()
-    with suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
+    return_freed_memory()

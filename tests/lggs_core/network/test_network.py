@@ -12,34 +12,8 @@ from lggs_core.network.filters import analyse, initial_filters, polyphase, real_
 from lggs_core.network.guide import Guide, guide_slices
 from lggs_core.network.model import Network
 from lggs_core.network.weights import GUIDED, load_weights, save_weights
-from lggs_core.sense import SenseOperator
 from tests.lggs_core.network import reference
-
-SMALL = NetworkConfig(
-    n_layers=3, n_filters=4, filter_size=3, n_score_channels=2, n_group_channels=3, n_guides=2
-)
-EXTRAS = {"momentum": True, "preconditioned": True, "self_floor": True, "rate_adaptive": True}
-
-
-def shaken(config):
-    """In float64, with every parameter away from its start, and thresholds that clip about half the code."""
-    network = Network(config).double()
-    with torch.no_grad():
-        for parameter in filter(lambda p: p.requires_grad, network.parameters()):
-            parameter += 0.15 * torch.randn_like(parameter)
-        network.log_threshold += 4.5
-        if config.groups_features:
-            network.log_sharpness -= 3.5
-    return network
-
-
-def problem(config, shape=(9, 12), dtype=torch.cdouble):
-    maps = torch.randn(1, 1, 2, *shape, dtype=dtype)
-    mask = (torch.arange(shape[0]) % 2 == 0)[None, :, None]
-    operator = SenseOperator(maps / maps.norm(dim=2, keepdim=True), mask)
-    slices = torch.randn(1, config.n_guides, *shape, dtype=dtype)
-    guide = Guide(slices, torch.ones(slices.shape, dtype=torch.bool)) if config.n_guides else None
-    return torch.randn(1, 1, *shape, dtype=dtype), operator, torch.tensor([0.3], dtype=maps.real.dtype), guide
+from tests.lggs_core.network.small import EXTRAS, SMALL, problem, shaken
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,138 @@
+"""Every fast form of the network against its definition."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from lggs_core.network.config import NetworkConfig
+from lggs_core.network.forms import fuse
+from lggs_core.network.guide import Guide, guide_slices
+from lggs_core.network.weights import GUIDED, UNGUIDED, load_weights
+from lggs_core.sampling import acs_mask, regular_mask
+from lggs_core.sense import SenseOperator, subtract_mean
+from lggs_core.simulation.coils import coil_sensitivities
+from lggs_core.simulation.head import Head, axial_grid
+from tests.lggs_core.network.small import EXTRAS, SMALL, problem, shaken
+
+CONFIGS = st.builds(
+    NetworkConfig,
+    n_layers=st.integers(2, 4),
+    n_filters=st.integers(2, 5),
+    filter_size=st.sampled_from([1, 3, 7]),
+    n_score_channels=st.integers(1, 3),
+    n_group_channels=st.integers(1, 3),
+    n_guides=st.integers(0, 3),
+    guide_window=st.sampled_from([1, 3, 7]),
+    similarity=st.sampled_from(["phase-invariant", "plain"]),
+    attention_every=st.integers(1, 2),
+    self_floor=st.booleans(),
+    preconditioned=st.booleans(),
+    widely_linear=st.booleans(),
+)
+
+
+def outcomes(network, centred, operator, noise_std, guide):
+    """The image, Γ summed over the guides, and the gradients of the inputs and of all parameters."""
+    inputs = [centred.requires_grad_(), *([guide.slices.requires_grad_()] if guide else [])]
+    learned, seen = [p for p in network.parameters() if p.requires_grad], []
+    image = network(centred, operator, noise_std, guide, seen.append)
+    loss = (image - centred.detach().flip(-1)).abs().square().sum()
+    return [image, *(each[:, 1:].sum(1) for each in seen), *torch.autograd.grad(loss, inputs + learned)]
+
+
+def assert_near(results, expected, tolerance):
+    for result, each in zip(results, expected, strict=True):
+        assert (result - each).norm() <= tolerance * (each.norm() + 0.01)
+
+
+@given(CONFIGS, st.integers(1, 13), st.integers(1, 13), st.integers(1, 2), st.integers(1, 2))
+@example(replace(SMALL, **EXTRAS), 75, 83, 2, 1)  # more than one chunk of pixels
+def test_the_fused_form_has_the_definitions_values_and_gradients(config, rows, columns, n_planes, n_sets):
+    torch.manual_seed(0)
+    network = shaken(config).float()
+    maps = torch.randn(n_planes, n_sets, 2, rows, columns, dtype=torch.cfloat) / 2
+    mask = torch.rand(n_planes, rows, 1) < 0.5
+    mask[:, 0] = True
+    slices = torch.randn(n_planes, config.n_guides, rows, columns, dtype=torch.cfloat)
+    guide = Guide(slices, torch.rand(slices.shape) > 0.01) if config.n_guides else None
+    inputs = torch.randn_like(maps[:, :, 0]), SenseOperator(maps, mask), torch.rand(n_planes), guide
+    expected = outcomes(network, *inputs)
+    assert fuse(network, "float32").fused == torch.float32
+    assert_near(outcomes(network, *inputs), expected, 2e-3)
+
+
+@pytest.mark.parametrize("n_guides", [0, 2])
+def test_bfloat16_gradients_point_the_same_way(n_guides):
+    config = replace(SMALL, n_guides=n_guides, **EXTRAS)
+    network, inputs = shaken(config).float(), problem(config, (41, 38), torch.cfloat)
+    expected = outcomes(network, *inputs)
+    network.fused = torch.bfloat16
+    assert_near(outcomes(network, *inputs), expected, 0.1)
+
+
+@pytest.mark.parametrize("path", [GUIDED, UNGUIDED], ids=lambda path: path.stem)
+@torch.no_grad()
+def test_bfloat16_moves_the_shipped_networks_error_by_under_a_twentieth_of_a_point(path):
+    network, grid = load_weights(path).network, axial_grid(3, pixel_mm=2)
+    truth, prior = Head(lesion_mm=8).sample(grid).data[1:2, None], Head().sample(grid).data
+    shape = truth.shape[2:]
+    coils = coil_sensitivities(np.random.default_rng(0), 8, shape, np.zeros(1))[:, None]
+    maps = coils / coils.norm(dim=2, keepdim=True)
+    operator = SenseOperator(maps, (regular_mask(shape, 6, False) | acs_mask(shape, 12, False))[None])
+    noise = 0.02 * torch.randn_like(maps[:, 0])
+    centred, mean = subtract_mean(operator.adjoint(operator.forward(truth) + noise), operator)
+    guide = guide_slices(prior, prior > -1, torch.tensor([1]), network.config) if path == GUIDED else None
+    images = []
+    for network.fused in (None, torch.bfloat16):
+        images.append(network(centred, operator, torch.tensor([0.02]), guide) + mean)
+    exact, rounded = (100 * (image - truth).norm() / truth.norm() for image in images)
+    assert 0 < abs(rounded - exact) < 0.05
+    assert (images[0] - images[1]).abs().max() < 0.03
+
+
+@pytest.mark.parametrize("fused", [None, torch.float32])
+def test_checkpoints_change_no_gradient_and_keep_far_less(fused):
+    config = replace(SMALL, n_layers=6, n_filters=16, attention_every=2, **EXTRAS)
+    network, inputs = shaken(config).float(), problem(config, (40, 40), torch.cfloat)
+    network.fused, results, kept = fused, [], []
+
+    def keep(tensor):
+        kept[-1] += tensor.nbytes
+        return tensor
+
+    for network.checkpoints in (False, True):
+        kept.append(0)
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            results.append(outcomes(network, *inputs))
+    assert_near(*results, 1e-5)
+    assert kept[1] < kept[0] / 3
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_nan_in_the_guide_is_not_hidden(dtype):
+    network, inputs = shaken(SMALL).float(), problem(SMALL, dtype=torch.cfloat)
+    network.fused, inputs[3].slices[0, 0, 4, 4] = dtype, torch.nan
+    assert network(*inputs).isnan().any()
+
+
+def test_a_window_within_the_image_keeps_the_definition():
+    assert fuse(shaken(replace(SMALL, self_window=3))).fused is None
+
+
+def test_a_second_process_compiles_nothing_and_needs_no_compiler():
+    program = (
+        "import torch; from lggs_core.network import forms, weights;"
+        "forms.warm_up(weights.load_weights(weights.GUIDED).network_on(torch.device('cpu')))"
+    )
+    exec(program)
+    environment = os.environ | {"NUMBA_DEBUG_CACHE": "1", "PATH": ""}
+    log = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+    assert "data loaded" in log
+    assert "data saved" not in log
