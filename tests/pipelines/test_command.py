@@ -8,24 +8,12 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from pipelines.cli import main
 from pipelines.loading.registry import BUILT_IN
+from tests.pipelines import command
 from tests.raw_scans import Protocol, simulate, three_d
 
-
-@pytest.fixture
-def lggs(tmp_path, monkeypatch, capsys):
-    """Runs the command in `tmp_path`, and gives all that it printed."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, *more, fails=False):
-        monkeypatch.setattr(sys, "argv", ["lggs", *line.split(), *map(str, more)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        assert bool(stop.value.code) == fails, stop.value.code
-        return "".join(capsys.readouterr()) + (stop.value.code if isinstance(stop.value.code, str) else "")
-
-    return run
+lggs, in_this_process = command.lggs, command.in_this_process
+pytestmark = pytest.mark.usefixtures("in_this_process")
 
 
 def test_simulate_then_recon_a_folder_in_date_order(lggs, tmp_path):
@@ -149,3 +137,20 @@ def test_a_batch_takes_noise_first_and_can_be_repeated_in_place(lggs, tmp_path):
         assert "not whitened" not in lggs("recon . -o . --format mrd")
     lggs("recon a.mrd -o .")
     assert sorted(path.name for path in tmp_path.glob("a.*")) == ["a.h5", "a.mrd", "a.nii.gz"]
+
+
+def test_noise_follows_a_manifests_date_and_a_scan_is_redone_once_its_noise_turns_up(lggs, tmp_path):
+    scan = simulate()
+    scan[scan.flagged(19)].with_xml("9012_7", "9012_3").write(tmp_path / "noise.h5")
+    scan[~scan.flagged(19)].naming_noise("1234_5678_9012_3").write(tmp_path / "a.h5")
+    (tmp_path / "m.csv").write_text("path,date\na.h5,2001-02-03\n")
+    assert "not whitened" in lggs("recon m.csv -o out")
+    printed = lggs("recon m.csv noise.h5 -o out")
+    assert "2 done, 0 skipped" in printed
+    assert "not whitened" not in printed
+
+
+def test_one_scans_page(lggs, first_visit, tmp_path):
+    lggs("recon -o out.nii --report page.html", first_visit.path)
+    assert "coil combination" in (tmp_path / "page.html").read_text()
+    assert "no HTML report" in lggs("recon -o - --report page.html", first_visit.path, fails=True)

@@ -1,0 +1,30 @@
+"""A gadget that fails on request, after its scan is stored and before the result is written."""
+
+import os
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+
+from gadgets.items import Image
+
+
+@dataclass(frozen=True)
+class Trap:
+    takes = (Image,)
+    gives = (Image,)
+
+    folder: Path
+    """Holds a file named SUBJECT-MONTH for each scan that is to fail once, which says how."""
+
+    def __call__(self, items, context):
+        yield from items
+        order = self.folder / f"{context.subject}-{context.header.date.month}"
+        if order.exists():
+            fault = order.read_text()
+            order.unlink()
+            if fault == "crash":
+                os.kill(os.getpid(), signal.SIGKILL)
+            if fault == "kill the worker":
+                os.kill(os.getppid(), signal.SIGKILL)
+                signal.pause()
+            raise ZeroDivisionError("a bug")
