@@ -1,10 +1,9 @@
-"""Numba kernels that take tensors, in float32 or bfloat16. Inside a kernel, all arithmetic is float32.
+"""Numba kernels that take tensors, in float32 or bfloat16. Inside a kernel, all arithmetic is float32."""
 
-Numba dates a cached kernel by the kernel's own file: after editing this one, touch those beside it.
-"""
-
+import zlib
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -26,6 +25,8 @@ inline = numba.njit(forceinline=True, **_OPTIONS)
 
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Compiled on first use and kept on disk. It writes into its arguments, which must be contiguous."""
+    # Numba would notice a change to the kernel's own file, but not one to the helpers here.
+    function.__qualname__ += f"_{zlib.crc32(Path(__file__).read_bytes()):x}"
     try:
         compiled = numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
     except RuntimeError:  # an account with no folder to write to must still get its images
