@@ -11,7 +11,7 @@ HEAD_LEVEL = 0.2
 
 
 def tissue_level(image: np.ndarray) -> float:
-    return intensity_scale(torch.tensor(image))
+    return intensity_scale(torch.from_numpy(image.copy()))
 
 
 def head_mask(truth: np.ndarray) -> np.ndarray:

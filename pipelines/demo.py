@@ -7,7 +7,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
-from matplotlib.figure import Figure
 
 from gadgets.context import Progress
 from lggs_core import metrics
@@ -18,6 +17,7 @@ from lggs_core.simulation.head import Head, axial_grid
 from lggs_core.simulation.scanner import Protocol, acquire
 from lggs_core.volume import Volume
 from pipelines.api import reconstruct
+from pipelines.evaluation.pictures import Column, draw_comparison
 from pipelines.simulated_scan import write_scan
 
 LESION_MM = 6
@@ -78,35 +78,12 @@ def run_demo(folder: Path, device: str, progress: Progress) -> dict[str, Score]:
         f"Simulated follow-up of a generated head with a new {LESION_MM} mm lesion: "
         f"{FOLLOW_UP.acceleration}× nominal, {guided.provenance.effective_acceleration:.1f}× effective"
     )
-    at = np.unravel_index(distance.argmin(), distance.shape)
-    _figure(title, {"Truth": truth} | images, scores, tuple(map(int, at))).savefig(
-        folder / "demo.png", dpi=100
-    )
+    columns = [
+        Column(
+            name, image, image, str(scores[name]).replace(", lesion", "\nlesion") if name in scores else None
+        )
+        for name, image in ({"Truth": truth} | images).items()
+    ]
+    at = tuple(map(int, np.unravel_index(distance.argmin(), distance.shape)))
+    draw_comparison(folder / "demo.png", title, columns, now.grid, at, "Around the lesion")
     return scores
-
-
-def _figure(
-    title: str, images: dict[str, np.ndarray], scores: dict[str, Score], lesion_at: tuple[int, ...]
-) -> Figure:
-    """The slice through the lesion. Below each image is its error, or else a close view of the lesion."""
-    z, across, down = lesion_at
-    figure = Figure(figsize=(14, 7.4), facecolor="black", layout="constrained")
-    figure.suptitle(title, color="white")
-    truth = images["Truth"][z].T
-    for (above, below), (name, volume) in zip(figure.subplots(2, len(images)).T, images.items(), strict=True):
-        image = volume[z].T
-        above.imshow(image, cmap="gray", vmin=0, vmax=1.5)
-        above.plot(across, down, "o", markersize=22, fillstyle="none", color="orange", markeredgewidth=0.8)
-        above.set_title(name, color="white")
-        if name in scores:
-            below.imshow(abs(image - truth), cmap="inferno", vmin=0, vmax=0.3)
-            caption = "Error, 0 to 0.3 of white matter\n" + str(scores[name]).replace(", lesion", "\nlesion")
-        else:
-            below.imshow(
-                image[down - 26 : down + 26, across - 22 : across + 22], cmap="gray", vmin=0, vmax=1.5
-            )
-            caption = "Around the lesion"
-        below.set_title(caption, color="white", size=10)
-        above.set_axis_off()
-        below.set_axis_off()
-    return figure

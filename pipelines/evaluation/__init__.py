@@ -1,0 +1,1 @@
+"""`lggs evaluate`: fully sampled visits, undersampled after the fact and scored against themselves."""

@@ -1,0 +1,133 @@
+"""Replaying fully sampled scans against a store of the evaluation's own."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+
+import torch
+
+from gadgets.context import Context
+from gadgets.items import Encoded, Guided, Image, Measurement, Readouts
+from gadgets.parts import whole_images
+from gadgets.prior_archive import PriorArchive
+from gadgets.undersampling import Undersampling
+from lggs_core.errors import LggsError
+from lggs_core.volume import Volume
+from pipelines.evaluation.gadgets import Excerpt
+from pipelines.loading.loader import Pipeline
+from pipelines.mrd_file import open_scan
+from pipelines.runner import run
+from prior_store.store import Exam, ExamInfo, PriorStore
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """A fully sampled visit to be scored."""
+
+    name: str
+    person: str
+    """Never a patient id."""
+
+    scan: Path
+    is_simulated: bool
+    subject: str | None
+    """Under which the bench's store holds the exams that may guide it, and no others. None: a first visit."""
+
+    n_slices: int | None = None
+    truth: Volume | None = None
+    """Free of noise. Without it, the fully sampled image stands in."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bench:
+    default: Pipeline
+    store: PriorStore
+    device: torch.device
+    acs_lines: int
+    names: dict[str, str] = field(default_factory=dict)
+    """Which input each stored exam came from."""
+
+    remarks: dict[str, list[str]] = field(default_factory=dict)
+    """Each warning, with the inputs that it is about."""
+
+    _numbers: Iterator[int] = field(default_factory=count)
+
+    def remark(self, name: str, message: str) -> None:
+        if name not in self.remarks.setdefault(message, []):
+            self.remarks[message].append(name)
+
+    def new_subject(self, exams: Iterable[Exam] = ()) -> str:
+        subject = f"bench {next(self._numbers)}"
+        for exam in exams:
+            self.store.add(subject, exam)
+        return subject
+
+    def keep_noise(self, name: str, scan: Path) -> None:
+        """Store a noise measurement for the scans that name it."""
+        with self._opened(name, scan, None) as (readouts, context):
+            list(run(self.default, readouts, context))
+
+    def keep(self, name: str, scan: Path, subject: str) -> ExamInfo:
+        """Store a scan's fully sampled image."""
+        *chain, output = _with_study(self.default, Excerpt()).items()
+        with self._opened(name, scan, subject) as (readouts, context):
+            list(run(dict([*chain, ("(archive)", PriorArchive()), output]), readouts, context))
+            if not (report := context.report).stored:
+                raise LggsError(f"it cannot be a reference: {'; '.join(report.warnings)}")
+        if (other := self.names.setdefault(report.stored[0], name)) != name:
+            raise LggsError(f"{other} and {name} are the same scan: leave one out")
+        return next(info for info in self.store.exams(subject) if info.id == report.stored[0])
+
+    def image(self, case: Case, pipeline: Pipeline, rate: int, change: Volume | None = None) -> Image:
+        with self._opened(case.name, case.scan, case.subject) as (readouts, context):
+            images = whole_images(run(self._at(rate, pipeline, case, change), readouts, context))
+            for image in images:
+                if image.series == "image":
+                    return image
+            raise LggsError("a method made no image of it")
+
+    def registered(self, case: Case, rate: int) -> Guided | Encoded:
+        """What the default pipeline knows after registration: one choice of prior to judge all methods by."""
+        with self._opened(case.name, case.scan, case.subject) as (readouts, context):
+            stream: Iterable[object] = readouts
+            for gadget in self._at(rate, self.default, case, None).values():
+                stream = gadget(stream, context)
+                if Guided in gadget.gives:
+                    break
+            return next(item for item in stream if isinstance(item, Guided | Encoded))
+
+    def _at(self, rate: int, pipeline: Pipeline, case: Case, change: Volume | None) -> Pipeline:
+        return _with_study(
+            pipeline,
+            Excerpt(n_slices=case.n_slices, change=change),
+            Undersampling(acceleration=rate, acs_lines=self.acs_lines),
+        )
+
+    @contextmanager
+    def _opened(
+        self, name: str, scan: Path, subject: str | None
+    ) -> Iterator[tuple[Iterator[Readouts], Context]]:
+        with blamed_on(name), open_scan(scan) as source:
+            context = Context(header=source.header, store=self.store, subject=subject, device=self.device)
+            yield source.readouts(), context
+        for warning in context.report.warnings:
+            self.remark(name, warning)
+
+
+@contextmanager
+def blamed_on(name: str) -> Iterator[None]:
+    try:
+        yield
+    except LggsError as error:
+        raise LggsError(f"{name}: {error}") from error
+
+
+def _with_study(pipeline: Pipeline, *study: Excerpt | Undersampling) -> Pipeline:
+    """`pipeline` with these gadgets directly after assembly."""
+    chain = list(pipeline.items())
+    for n, (_, gadget) in enumerate(chain, 1):
+        if Measurement in gadget.gives:
+            return dict([*chain[:n], *((f"({type(each).__name__})", each) for each in study), *chain[n:]])
+    raise LggsError("a method's pipeline has no KSpaceAssembly, so it cannot be given undersampled data")
