@@ -1,1 +1,1 @@
-"""Training the network on simulated follow-ups of real brain images."""
+"""Training the network on brain images and raw scans, with real or simulated earlier visits."""

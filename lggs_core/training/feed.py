@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from glob import glob
 from itertools import count, islice
 from pathlib import Path
 
@@ -12,7 +13,8 @@ import torch
 from lggs_core.errors import LggsError
 from lggs_core.training import ranks
 from lggs_core.training.brains import Brain
-from lggs_core.training.examples import Examples, ExampleStream
+from lggs_core.training.examples import Examples, ExampleStream, Material
+from lggs_core.training.prepared import SUFFIX, PreparedFile
 from lggs_core.training.recipe import Recipe, Source
 
 N_VALIDATION_BATCHES = 8
@@ -20,7 +22,7 @@ N_VALIDATION_BATCHES = 8
 
 def training_batches(recipe: Recipe, data: Path, device: torch.device, first_step: int) -> Iterator[Examples]:
     """Endless random batches from a pool whose oldest examples are steadily replaced."""
-    held_out = {path for source in recipe.validation for path in data.glob(source.files)}
+    held_out = {_person(path) for source in recipe.validation for path in _paths(source, data)}
     brains = _read(recipe.training, data, held_out)
     seed = (recipe.seed, first_step, 1 + ranks.rank())
     stream = ExampleStream(brains, recipe.network, recipe.batch_size, seed)
@@ -56,15 +58,35 @@ def _from_pool(
             yield Examples(*(kept[chosen] for kept in pool))
 
 
-def _read(sources: Sequence[Source], data: Path, held_out: set[Path]) -> list[tuple[Brain, bool, float]]:
-    brains = []
+def _paths(source: Source, data: Path) -> set[Path]:
+    """Resolved, so that two spellings of one file cannot put it on both sides."""
+    names = glob(os.path.expanduser(source.files), root_dir=data, recursive=True)  # noqa: PTH111, PTH207 (it may be absolute)
+    return {path for name in names if (path := (data / name).resolve()).is_file()}
+
+
+def _person(path: Path) -> Path | str:
+    """A prepared file knows its patient; any other stands alone."""
+    return PreparedFile.open(path).about.patient if path.suffix == SUFFIX else path
+
+
+def _material(path: Path) -> Material:
+    if path.suffix != SUFFIX:
+        return Brain.read(path)
+    file = PreparedFile.open(path)
+    return file if file.about.is_raw else Brain.from_prepared(file)
+
+
+def _read(
+    sources: Sequence[Source], data: Path, held_out: set[Path | str]
+) -> list[tuple[Material, bool, float]]:
+    found = []
     for source in sources:
-        if not (paths := sorted(set(data.glob(source.files)) - held_out)):
+        if not (paths := sorted(path for path in _paths(source, data) if _person(path) not in held_out)):
             raise LggsError(
                 f"no file in {data} is left for the pattern {source.files!r}; --data names the folder"
             )
         with ThreadPoolExecutor() as threads:
-            brains += [
-                (b, source.stripped, source.share / len(paths)) for b in threads.map(Brain.read, paths)
+            found += [
+                (each, source.stripped, source.share / len(paths)) for each in threads.map(_material, paths)
             ]
-    return brains
+    return found

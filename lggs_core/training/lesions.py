@@ -1,4 +1,4 @@
-"""Lesions that appear, vanish, grow and shrink between two visits.
+"""Lesions that appear, vanish, grow, shrink and enhance between two visits.
 
 A network trained on unchanged anatomy learns to erase whatever the prior lacks.
 """
@@ -13,32 +13,44 @@ from lggs_core.simulation.fields import blur, log_uniform, smooth_field
 REACH = 20  # pixels from a lesion's centre to the edge of its patch
 
 
-def changing_lesions(rng: Generator, now: Tensor, prior: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """`now` (row, column) and `prior` (slice, row, column) with lesions, and where the two differ."""
+def changing_lesions(rng: Generator, now: Tensor, n_slices: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Gains with lesions for `now` (row, column) and for `n_slices` earlier ones, and where they differ."""
+    n_slices, slices_rng = max(1, n_slices), rng.spawn(1)[0]  # so `now` is the same for any number of slices
     tissue = np.argwhere(((blur(now, 3) > 0.6) & (now > 0.5) & (now < 1.6)).numpy())
-    gain = torch.ones(1 + len(prior), *(n + 2 * REACH for n in now.shape))
+    gain = torch.ones(1 + n_slices, *(n + 2 * REACH for n in now.shape))
     for _ in range(rng.poisson(len(tissue) / 2000)):
         row, column = rng.choice(tissue)
-        radius = log_uniform(rng, 1.3, 5) * (2 if rng.random() < 0.1 else 1)
-        contrast = rng.uniform(0.15, 0.7) * rng.choice([-1, 1, 2], p=[0.45, 0.45, 0.1])
-        size_now, size_before = ((1, 0), (0, 1), (1, rng.uniform(0.4, 1.4)), (1, 1))[
-            rng.choice(4, p=[0.5, 0.25, 0.13, 0.12])
-        ]
-        distance = _outline(rng)
-        softness = log_uniform(rng, 0.1, 0.8)
-        in_slices = torch.from_numpy(rng.uniform(-0.5, 1.2, len(prior))).clamp(0, 1).float()
-        in_slices[len(prior) // 2] = rng.uniform(0.7, 1)
+        in_slices = torch.from_numpy(slices_rng.uniform(-0.5, 1.2, (n_slices, 1, 1))).clamp(0, 1).float()
+        in_slices[n_slices // 2] = rng.uniform(0.7, 1)
+        today, before = _lesion(rng)
         patch = gain[:, row : row + 2 * REACH + 1, column : column + 2 * REACH + 1]
-        for part, size, strength in (
-            (patch[:1], size_now, 1),
-            (patch[1:], size_before, in_slices[:, None, None]),
-        ):
-            part *= 1 + (size > 0) * contrast * strength * torch.sigmoid(
-                (size * radius - distance) / softness
-            )
+        patch[0] *= 1 + today
+        patch[1:] *= 1 + in_slices * before
     gain = gain[:, REACH:-REACH, REACH:-REACH]
-    changed = (gain[0] - gain[1 + len(prior) // 2]).abs() > 0.06
-    return now * gain[0], prior * gain[1:], changed
+    return gain[0], gain[1:], (gain[0] - gain[1 + n_slices // 2]).abs() > 0.06
+
+
+def _lesion(rng: Generator) -> tuple[Tensor, Tensor]:
+    """Patches of one lesion's contrast, today and before."""
+    radius = log_uniform(rng, 1.3, 5) * (2 if rng.random() < 0.1 else 1)
+    contrast = rng.uniform(0.15, 0.7) * rng.choice([-1, 1, 2], p=[0.45, 0.45, 0.1])
+    distance, softness = _outline(rng), log_uniform(rng, 0.1, 0.8)
+
+    def disc(size: float) -> Tensor:
+        return (size > 0) * torch.sigmoid((size * radius - distance) / softness)
+
+    sizes = ((1, 0), (0, 1), (1, rng.uniform(0.4, 1.4)), (1, 1))[rng.choice(4, p=[0.47, 0.23, 0.13, 0.17])]
+    today, before = (contrast * disc(size) for size in sizes)
+    if rng.random() < (
+        0.4 if sizes[0] == sizes[1] else 0.08
+    ):  # it takes up contrast agent, or no longer does
+        rim = disc(1) - disc(max(0, 1 - rng.uniform(1.2, 3) / radius))  # a small one enhances throughout
+        uptake = rng.uniform(0.4, 1.5) * rim * (1 + 0.3 * smooth_field(rng, rim.shape, 5)).clamp_min(0)
+        if sizes[0] and (not sizes[1] or rng.random() < 0.7):
+            today = today + uptake
+        else:
+            before = before + uptake
+    return today, before
 
 
 def _outline(rng: Generator) -> Tensor:

@@ -22,7 +22,7 @@ from lggs_core.network.weights import SHIPPED, load_weights
 
 class Source(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     files: str
-    """A pattern for NIfTI files in the data folder."""
+    """A pattern for NIfTI files or those of `lggs prepare`, relative to the data folder."""
 
     share: PositiveFloat = 1
     """How often these images are drawn, all together, relative to the other sources."""
@@ -37,7 +37,7 @@ class Recipe(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
 
     training: list[Source] = Field(min_length=1)
     validation: list[Source] = []
-    """Files that match here are kept out of training."""
+    """Files that match here are kept out of training, and so are all prepared files of their patients."""
 
     start_from: Path | None = None
     """Weights to begin with: `guided`, `unguided` or a file. Unguided ones can start a guided network."""

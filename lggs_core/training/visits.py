@@ -1,97 +1,80 @@
-"""Two visits simulated from one slab: a slice now, and the registered slices of an earlier exam.
-
-They differ as real visits do: in slice positions, residual motion, deformation, shading, contrast,
-resolution, phase, texture and lesions. A guide that matched too well would teach the network to copy it.
-"""
-
-from typing import NamedTuple
+"""Scenes simulated from a magnitude image: a slice now, those of an earlier exam, and coils."""
 
 import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
-from torch.nn import functional as F
 
-from lggs_core.espirit import low_resolution
-from lggs_core.fourier import fft, resize
 from lggs_core.normalisation import intensity_scale
-from lggs_core.simulation.fields import blur, complex_noise, log_uniform, normal, smooth_field
-from lggs_core.training.brains import Brain, Slab
+from lggs_core.simulation.coils import coil_sensitivities
+from lggs_core.simulation.fields import log_uniform, smooth_field
+from lggs_core.training import earlier
+from lggs_core.training.brains import Brain, Slab, sample, thick_slices
 from lggs_core.training.lesions import changing_lesions
+from lggs_core.training.scene import N_COLUMNS, N_ROWS, N_STRIPS, Scene, Visits
+
+COILS = {1: 1, 2: 3, 4: 7, 6: 5, 8: 18, 12: 30, 16: 19, 20: 9, 24: 3, 32: 5}  # percent of scans
 
 
-class Visits(NamedTuple):
-    now: Tensor
-    """(row, column), complex."""
+def simulated_scene(rng: Generator, brain: Brain, stripped: bool, n_slices: int) -> Scene:
+    is_3d = rng.random() < 0.3
+    shape = (N_ROWS, N_COLUMNS * (1 if is_3d else N_STRIPS))
+    visits = _visits(rng, brain, stripped, shape, n_slices, is_3d)
 
-    prior: Tensor
-    """(slice, row, column), complex, centred on the slice of `now`."""
-
-    valid: Tensor
-    """(slice, row, column), bool: where the prior reaches."""
-
-    changed: Tensor
-    """(row, column), bool: lesions that differ between the visits."""
-
-
-def simulate_visits(
-    rng: Generator, brain: Brain, stripped: bool, shape: tuple[int, int], n_slices: int
-) -> Visits:
-    thickness = float(rng.choice([1, 2, 3, 4], p=[0.2, 0.1, 0.6, 0.1]))
-    thickness = max(thickness, brain.grid.spacing_mm.max() * (brain.grid.spacing_mm.max() > 2))
-    slab = brain.slab(rng, thickness * (n_slices // 2 + 1.2), stripped)
-    points = _field_of_view(rng, slab, shape)
-    edge = _rounded_edge(shape)
-
-    now = _sample(_thick_slices(slab, torch.zeros(1, 1, 1), thickness), points)[0] * edge
-    prior = _sample(_earlier_slices(rng, slab, thickness, n_slices), _moved(rng, slab, points)) * edge
-    scale = max(intensity_scale(now), 0.2)
-    now, prior = now / scale, (prior / scale) ** rng.uniform(0.88, 1.12)
-    now, prior, changed = changing_lesions(rng, now, prior)
-    now = _with_texture(rng, now)
-    prior = _with_texture(
-        rng, blur(prior, (rng.uniform(0.2, 0.8) + 0.7 * (rng.random() < 0.1), rng.uniform(0.2, 0.8)))
+    n_coils = int(rng.choice(list(COILS), p=np.array(list(COILS.values())) / 100))
+    coils = coil_sensitivities(rng, n_coils, shape, np.zeros(1), rng.choice(3, p=[0.7, 0.15, 0.15]))[0]
+    combined = torch.view_as_real(coils).square().sum(0).sum(-1).sqrt()
+    shading = (combined / combined.median()) ** (rng.uniform(0, 0.8) * (rng.random() < 0.5))
+    noise_std = log_uniform(rng, 0.008, 0.04) if rng.random() < 0.65 else log_uniform(rng, 0.003, 0.15)
+    return Scene(
+        visits._replace(prior=visits.prior * shading),
+        coils * (visits.now * shading / combined),
+        0,
+        noise_std,
+        is_3d,
+        [*range(0, shape[1], N_COLUMNS)],
     )
-    prior = prior * (log_uniform(rng, 0.02, 0.2) * smooth_field(rng, shape, 110) + rng.normal(0, 0.06)).exp()
+
+
+def _visits(
+    rng: Generator, brain: Brain, stripped: bool, shape: tuple[int, int], n_slices: int, is_3d: bool
+) -> Visits:
+    earlier_rng = rng.spawn(1)[0]  # so networks with any number of guide slices see the same scans
+    thickness = float(rng.choice([1, 2, 3, 4], p=[0.2, 0.1, 0.6, 0.1]))
+    thickness = max(thickness, brain.spacing_mm.max() * (brain.spacing_mm.max() > 2))
+    slab = brain.slab(rng, thickness * (n_slices // 2 + 1.2 if n_slices else 0.5), stripped)
+    points, edge = _field_of_view(rng, slab, shape), _rounded_edge(shape)
+
+    def central_slices(planes: Tensor, n: int) -> Tensor:
+        first_mm = torch.tensor(-(n // 2) * thickness)
+        return sample(thick_slices(planes, slab.spacing_mm[0], first_mm, thickness, n), points) * edge
+
+    anatomy = central_slices(slab.planes, 1)[0]
+    scale = max(intensity_scale(anatomy), 0.2)
+    anatomy = anatomy / scale
+    gain, earlier_gain, changed = changing_lesions(rng, anatomy, n_slices)
 
     # Fat, vessels and iron give a phase that repeats between visits; flow and shimming one that does not.
     roughness = log_uniform(rng, 0.02, 0.8) * (rng.random() < 0.6)
     tissue, fine = rng.normal(0, 0.6), smooth_field(rng, shape, rng.uniform(4, 20)) * rng.uniform(0, 0.7)
 
-    def with_phase(image: Tensor) -> Tensor:
+    def with_phase(rng: Generator, image: Tensor) -> Tensor:
         shim = rng.uniform(0, 1) * (1 + 3 * roughness) * smooth_field(rng, shape, rng.uniform(45, 110))
         local = tissue * image.clamp_max(2) + fine + 0.3 * smooth_field(rng, shape, 12)
         return torch.polar(image, shim + roughness * local)
 
-    now, prior = with_phase(now), with_phase(prior)
-    prior = (
-        prior * low_resolution(resize(fft(prior), (32, min(32, shape[1]))), shape).sgn().conj()
-    )  # as stored
-    prior = prior + log_uniform(rng, 0.004, 0.05) * complex_noise(rng, *prior.shape)
-    if rng.random() < 0.25:  # imported from DICOM
-        prior = prior.abs().to(torch.cfloat)
-    if rng.random() < 0.02:  # misregistered beyond use
-        prior = prior.flip(-2)
-    return Visits(now, prior, _coverage(rng, prior.shape), changed)
-
-
-def _thick_slices(slab: Slab, centre_mm: Tensor, thickness_mm: float) -> Tensor:
-    """(slice, row, column): box averages of the slab around `centre_mm`, which broadcasts to that shape."""
-    step = float(slab.spacing_mm[0])
-    distance = (slab.z_mm[:, None, None, None] - centre_mm).abs()
-    weights = ((thickness_mm + step) / 2 - distance).clamp(0, min(step, thickness_mm)) + 1e-6
-    return (weights * slab.planes[:, None]).sum(0) / weights.sum(0)
-
-
-def _earlier_slices(rng: Generator, slab: Slab, thickness_mm: float, n_slices: int) -> Tensor:
-    """Slices acquired on a tilted grid of their own, then interpolated onto today's."""
-    rows, columns = slab.planes.shape[1:]
-    tilt = rng.normal(0, 0.06, 2) * slab.spacing_mm[1:] / thickness_mm
-    between = (rng.uniform() + tilt[0] * torch.arange(rows)[:, None] + tilt[1] * torch.arange(columns)) % 1
-    error_mm = rng.normal(0, 0.25) + log_uniform(rng, 0.05, 0.6) * smooth_field(rng, (rows, columns), 60)
-    index = torch.arange(n_slices + 1)[:, None, None] - n_slices // 2 - between
-    acquired = _thick_slices(slab, index * thickness_mm + error_mm, thickness_mm)
-    return torch.lerp(acquired[:-1], acquired[1:], between)
+    now = with_phase(rng, earlier.with_texture(rng, anatomy * gain))
+    if not n_slices:
+        return Visits.first(now, changed)
+    if slab.earlier:
+        prior, missed = (central_slices(planes, n_slices) for planes in slab.earlier)
+        prior, valid = prior / scale * earlier_gain, missed < 0.05
+    else:
+        prior = earlier.earlier_anatomy(earlier_rng, slab, points, anatomy, thickness, n_slices)
+        prior = earlier.in_another_scan(earlier_rng, prior * edge / scale * earlier_gain)
+        valid = torch.tensor(True)
+    prior = earlier.as_reconstructed(earlier_rng, with_phase(earlier_rng, prior))
+    return Visits(now, changed, *earlier.as_found(earlier_rng, prior, valid, is_3d))
 
 
 def _field_of_view(rng: Generator, slab: Slab, shape: tuple[int, int]) -> Tensor:
@@ -112,41 +95,7 @@ def _field_of_view(rng: Generator, slab: Slab, shape: tuple[int, int]) -> Tensor
     return torch.from_numpy((centre + offsets) @ axes / slab.spacing_mm[1:]).float()
 
 
-def _moved(rng: Generator, slab: Slab, points: Tensor) -> Tensor:
-    """`points` after what registration leaves: a small shift, and smooth and local deformation."""
-    size_mm = log_uniform(rng, 0.08, 0.6) * (3 if rng.random() < 0.1 else 1)
-    shape = (2, *points.shape[:2])
-    field = (
-        0.5 * normal(rng, 2, 1, 1) + 0.7 * smooth_field(rng, shape, 90) + 0.5 * smooth_field(rng, shape, 16)
-    )
-    return points + size_mm * field.movedim(0, -1) / torch.from_numpy(slab.spacing_mm[1:]).float()
-
-
-def _sample(planes: Tensor, points: Tensor) -> Tensor:
-    grid = (2 * points / (torch.tensor(planes.shape[1:]) - 1) - 1).flip(-1)
-    return F.grid_sample(planes[None], grid[None], mode="bicubic", align_corners=True)[0].clamp_min(0)
-
-
 def _rounded_edge(shape: tuple[int, int]) -> Tensor:
     """Fades out what a close view cuts off, since no real head wraps round with a hard edge."""
     row, column = (torch.linspace(-1, 1, n).abs() for n in shape)
     return ((0.99 - (row[:, None] ** 6 + column**6) ** (1 / 6)) / 0.04).clamp(0, 1)
-
-
-def _with_texture(rng: Generator, image: Tensor) -> Tensor:
-    """Fine detail that belongs to this visit alone."""
-    grain = blur(normal(rng, *image.shape), rng.uniform(0.3, 1))
-    mottle = rng.uniform(0, 0.025) * smooth_field(rng, image.shape, rng.uniform(3, 8))
-    return (image * (1 + mottle) + log_uniform(rng, 0.004, 0.04) * grain / grain.std() * (image > 0.03)).abs()
-
-
-def _coverage(rng: Generator, shape: tuple[int, ...]) -> Tensor:
-    """Mostly whole; sometimes the prior ends across the slice, or at the slice before or after."""
-    valid = torch.ones(shape, dtype=torch.bool)
-    if rng.random() < 0.06:
-        z, y, x = (torch.linspace(-1, 1, n) for n in shape)
-        slope = rng.normal(size=3)
-        valid = slope[0] * z[:, None, None] + slope[1] * y[:, None] + slope[2] * x > rng.normal(-0.3, 0.5)
-    for side in (slice(0, shape[0] // 2), slice(shape[0] // 2 + 1, None)):
-        valid[side] &= rng.random() > 0.1
-    return valid

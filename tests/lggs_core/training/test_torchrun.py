@@ -14,6 +14,7 @@ training: [{files: person0*}]
 minutes: 1
 batch_size: 1
 reuse: 8
+gradient_checkpointing: true
 """
 LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 

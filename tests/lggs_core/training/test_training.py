@@ -120,7 +120,7 @@ def test_an_examples_input_is_its_target_encoded_plus_noise(data):
 
 def test_lesions_appear_and_vanish_only_where_marked():
     flat = torch.ones(200, 200)
-    now, prior, changed = changing_lesions(np.random.default_rng(0), flat, flat.expand(3, -1, -1))
+    now, prior, changed = changing_lesions(np.random.default_rng(0), flat, 3)
     assert ((now != 1) & (prior[1] == 1) & changed).any()
     assert ((now == 1) & (prior[1] != 1) & changed).any()
     assert (now - prior[1])[~changed].abs().max() <= 0.06

@@ -1,0 +1,1 @@
+"""`lggs prepare`: fully sampled visits as training data, split by patient."""
