@@ -3,9 +3,6 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-CUT_SHORT = "the scan may have been cut short"
-"""How a warning ends if lines are missing that the scan meant to acquire."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class PriorUse:
@@ -64,26 +61,29 @@ class Report:
 
     warnings: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
+    is_cut_short: bool = False
+    """Whether lines are missing that the scan meant to acquire."""
+
+    dump: str | None = None
+    """The name of this scan's folder in each `Dump` gadget's, once one has written to it."""
 
     @property
     def guided(self) -> bool:
         return any(volume.prior for volume in self.volumes)
 
-    @property
-    def is_cut_short(self) -> bool:
-        return any(warning.endswith(CUT_SHORT) for warning in self.warnings)
-
-    def warn(self, message: str) -> None:
+    def warn(self, message: str, *, is_cut_short: bool = False) -> None:
+        if is_cut_short:
+            self.is_cut_short, message = True, f"{message}; the scan may have been cut short"
         if message not in self.warnings:
             self.warnings.append(message)
 
     def summary(self) -> str:
+        dumped = f"; dumped as {self.dump}" if self.dump else ""
         if not self.volumes:
-            return (
-                f"a noise measurement, {'stored for the scans that name it' if self.stored else 'not stored'}"
-            )
+            kept = "stored for the scans that name it" if self.stored else "not stored"
+            return f"a noise measurement, {kept}{dumped}"
         made = " | ".join(dict.fromkeys(volume.summary() for volume in self.volumes))
-        return f"{made}; {'stored as a prior' if self.stored else 'not stored'}"
+        return f"{made}; {'stored as a prior' if self.stored else 'not stored'}{dumped}"
 
     def as_dict(self) -> dict[str, Any]:
         return {"guided": self.guided, "summary": self.summary(), **asdict(self)}

@@ -1,16 +1,19 @@
 """Where a line's encoding steps put it in k-space, when the header may be wrong."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from gadgets.assembly.readout import OVERHANG, size_holding
 from gadgets.header import Limit
-from gadgets.report import CUT_SHORT
 from lggs_core.errors import LggsError
 
-Warn = Callable[[str], None]
+
+class Warn(Protocol):
+    """Like `Report.warn`."""
+
+    def __call__(self, message: str, *, is_cut_short: bool = False) -> None: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +84,8 @@ def find_axis(
         if max(first - limit.minimum, limit.maximum - last) > max(np.diff(received).max(initial=1), size / 8):
             warn(
                 f"the header's encodingLimits give {name} as {limit.minimum} to {limit.maximum}, "
-                f"but only {first} to {last} arrived; {CUT_SHORT}"
+                f"but only {first} to {last} arrived",
+                is_cut_short=True,
             )
         first, last = limit.minimum, limit.maximum
     if limit or len(received) == last - first + 1:

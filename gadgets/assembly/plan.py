@@ -13,7 +13,7 @@ from gadgets.assembly.references import IMAGE_COUNTERS, Source
 from gadgets.assembly.stacks import Slice, Stack, find_slices, find_stacks, grid_of, is_repeat
 from gadgets.header import Header
 from gadgets.items import Counters, Frame
-from gadgets.report import CUT_SHORT
+from gadgets.report import Report
 from lggs_core.errors import LggsError
 
 
@@ -39,7 +39,7 @@ def plan_volumes(lines: Lines, header: Header, warn: Warn) -> list[PlannedVolume
     _check_completeness(lines, list(stacks.values()), is_imaging, layout, warn)
 
     reference_slices = {
-        counters: find_slices(lines, members, layout, lambda message: None)
+        counters: find_slices(lines, members, layout, Report().warn)  # one that nobody reads
         for counters, members in _images(lines, separate).items()
     }
     families: dict[int, list[Counters]] = {}
@@ -147,7 +147,7 @@ def _check_completeness(
         if echoes.all(0).sum() < 0.9 * echoes.any(0).sum():
             warn("the lines of one image differ in length or center_sample; only what all measured is used")
     if min(n_lines) < max(n_lines) / 2:
-        warn(f"some slices or volumes have under half the lines of others; {CUT_SHORT}")
+        warn("some slices or volumes have under half the lines of others", is_cut_short=True)
     limit, n_slices = layout.encoding.limits.get("slice"), len({each.counter for each in slices})
     if limit and n_slices < limit.maximum - limit.minimum + 1:
         warn(

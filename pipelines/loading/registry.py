@@ -32,6 +32,7 @@ BUILT_IN = {
     "SlabJoining": "gadgets.slab_joining",
     "PriorArchive": "gadgets.prior_archive",
     "ImageOutput": "gadgets.image_output",
+    "Dump": "gadgets.dump",
 }
 
 
