@@ -1,8 +1,9 @@
 """What a scan's page shows beside the images, gathered as it passes between the gadgets."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -11,9 +12,10 @@ import torch
 from gadgets.context import Context
 from gadgets.finishing import on_recon_grid
 from gadgets.gadget import Gadget
-from gadgets.items import Calibrated, Counters, ExtraSeries, Frame, Guided, Image, Measurement
+from gadgets.items import Calibrated, Counters, ExtraSeries, Guided, Image, Measurement
 from gadgets.lggs_reconstruction import LggsReconstruction
 from gadgets.report import Report
+from lggs_core.geometry import Grid
 from lggs_core.kspace import to_planes
 from lggs_core.regrid import join_slabs
 from lggs_core.volume import Volume
@@ -24,20 +26,13 @@ MAPS = ("reliance", "disagreement")
 """The network's extra series that the page needs."""
 
 
-@dataclass
-class _Seen:
-    """Of one volume, or one slab of it."""
-
-    frame: Frame
-    sampling: Sampling
-    layers: dict[str, Volume] = field(default_factory=dict)
-
-
 class Evidence:
     """Of one scan. The gadgets get and give exactly what they would without it."""
 
     def __init__(self) -> None:
-        self._seen: dict[Counters, _Seen] = {}
+        self.samplings: dict[Counters, Sampling] = {}
+        self._grids: dict[Counters, Grid] = {}
+        self._layers: dict[Counters, dict[str, Volume]] = defaultdict(dict)
         self._seconds: dict[str, float] = {}
 
     def watching(self, pipeline: Pipeline) -> Pipeline:
@@ -49,19 +44,22 @@ class Evidence:
             report.seconds[name] = round(max(0, report.seconds[name] - seconds), 3)
         report.seconds["(page)"] = round(sum(self._seconds.values()), 3)
 
-    def sampling(self, image: Image) -> Sampling | None:
-        seen = self._seen.get(image.frame.counters)
-        return seen.sampling if seen else None
-
     def layers(self, image: Image) -> dict[str, Volume]:
-        """Real "prior", "reach" and `MAPS` on the image's grid; none if a gadget has given it another."""
+        """Real "prior", "reach" and `MAPS` on a guided image's grid; none if a gadget has changed that."""
+        if image.provenance.prior is None:
+            return {}
         counters = image.frame.counters
-        if (own := self._seen.get(counters)) and own.frame.recon_grid.matches(image.grid):
-            return own.layers
-        slabs = [seen for key, seen in self._seen.items() if replace(key, stack=counters.stack) == counters]
-        names = {name for slab in slabs for name in slab.layers}
-        joined = {name: join_slabs([_layer_or_zeros(slab, name) for slab in slabs]) for name in names}
+        slabs = [key for key in self._grids if replace(key, stack=counters.stack) == counters]
+        if counters in slabs and self._grids[counters].matches(image.grid):
+            return self._layers[counters]
+        names = dict.fromkeys(name for slab in slabs for name in self._layers[slab])
+        joined = {name: join_slabs([self._layer_or_zeros(slab, name) for slab in slabs]) for name in names}
         return {name: layer for name, layer in joined.items() if layer and layer.grid.matches(image.grid)}
+
+    def _layer_or_zeros(self, slab: Counters, name: str) -> Volume:
+        """A slab that the prior missed has no layers."""
+        grid, layer = self._grids[slab], self._layers[slab].get(name)
+        return Volume(layer.data.float() if layer else torch.zeros(grid.shape), grid)
 
     def _watch(
         self, name: str, gadget: Gadget, items: Iterable[object], context: Context
@@ -84,24 +82,21 @@ class Evidence:
     def _note(self, item: object, is_networks: bool) -> None:
         match item:
             case Measurement(frame=frame):
-                self._seen[frame.counters] = _Seen(frame, sampling_of(item))
-            case Calibrated(measurement=Measurement(frame=frame) as measurement):
-                self._seen[frame.counters] = _Seen(frame, sampling_of(measurement, item.acs.shape[2:]))
+                self.samplings[frame.counters], self._grids[frame.counters] = (
+                    sampling_of(item),
+                    frame.recon_grid,
+                )
+            case Calibrated(measurement=measurement):
+                self.samplings[measurement.frame.counters] = sampling_of(measurement, item.acs.shape[2:])
             case Guided():
                 frame = item.encoded.measurement.frame
                 prior, reach = (
-                    on_recon_grid(to_planes(v, frame.is_3d), frame) for v in (item.guide, item.valid)
+                    on_recon_grid(to_planes(each, frame.is_3d), frame) for each in (item.guide, item.valid)
                 )
-                self._seen[frame.counters].layers |= {
+                self._layers[frame.counters] = {
                     "prior": Volume(prior.data.abs(), prior.grid),
                     "reach": Volume(reach.data.real > 0.5, reach.grid),
                 }
             case ExtraSeries() if is_networks and item.name in MAPS:
                 signed = Volume(item.volume.data.real.clone(), item.volume.grid)
-                self._seen[item.frame.counters].layers[item.name] = signed
-
-
-def _layer_or_zeros(slab: _Seen, name: str) -> Volume:
-    """A slab that the prior missed has no layers."""
-    grid = slab.frame.recon_grid
-    return Volume(slab.layers[name].data.float() if name in slab.layers else torch.zeros(grid.shape), grid)
+                self._layers[item.frame.counters][item.name] = signed

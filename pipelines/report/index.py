@@ -38,7 +38,7 @@ def write_index(path: Path, rows: Iterable[Row]) -> None:
 
 
 def _line(row: Row, index: Path) -> _Line:
-    link = row.page and _link(row.page, index)
+    link = _link(row.page, index) if row.page else None
     if row.error or row.report is None:
         return _Line(row.name, link, "failed", [row.error or "it left no report"], None)
     reasons = doubts(row.report)

@@ -17,7 +17,7 @@ from pipelines.report.doubts import doubts
 from pipelines.report.evidence import MAPS, Evidence
 from pipelines.report.rendering import check_page, write_html
 
-MOST_VOXELS = 24_000_000
+MOST_VOXELS = 32_000_000
 """Over all volumes and layers. Each takes at most 4/3 of a byte, which bounds the page."""
 
 
@@ -53,9 +53,9 @@ class Page:
 
 
 def _layers(image: Image, images: list[Image], evidence: Evidence) -> dict[str, np.ndarray]:
-    """By name, (z, y, x) each."""
+    """(z, y, x) each: the image, its other series, and what the page adds."""
     beside = {
-        other.series: np.abs(other.pixels)
+        "image" if other is image else f"series {other.series}": np.abs(other.pixels)
         for other in images
         if other.frame.counters == image.frame.counters
         and other.series not in MAPS
@@ -67,7 +67,7 @@ def _layers(image: Image, images: list[Image], evidence: Evidence) -> dict[str, 
 def _volume(
     image: Image, layers: dict[str, np.ndarray], share: float, evidence: Evidence, context: Context
 ) -> dict[str, Any]:
-    frame, sampling = image.frame, evidence.sampling(image)
+    frame, sampling = image.frame, evidence.samplings.get(image.frame.counters)
     factors = viewer.binning(image.grid, share * image.pixels.size)
     shown = viewer.as_bytes({name: viewer.binned(layer, factors) for name, layer in layers.items()})
     counters = [f"{name} {value}" for name, value in vars(frame.counters).items() if value]

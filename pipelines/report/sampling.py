@@ -23,7 +23,7 @@ class Sampling(NamedTuple):
 
 def sampling_of(measurement: Measurement, calibration: tuple[int, ...] | None = None) -> Sampling:
     mask, is_own = measurement.kspace.mask.numpy(), measurement.reference.is_own
-    kinds = mask.any(0).astype(np.uint8) + mask.all(0)
+    kinds = np.select([mask.all(0), mask.any(0)], [MEASURED, SOMETIMES]).astype(np.uint8)
     if calibration and is_own:
         kinds[tuple(map(centre, kinds.shape, calibration))] = CALIBRATION
     return Sampling(kinds, calibration and tuple(calibration), is_own, measurement.kspace.n_coils)

@@ -29,7 +29,7 @@ def binning(grid: Grid, most_voxels: float) -> tuple[int, ...]:
 
 def binned(values: np.ndarray, factors: tuple[int, ...]) -> np.ndarray:
     """The means of blocks; the last along an axis may be short."""
-    values = np.asarray(values, np.float32)
+    values = np.nan_to_num(values.astype(np.float32))
     for axis, (n, factor) in enumerate(zip(values.shape, factors, strict=True)):
         if factor > 1:
             starts = np.arange(0, n, factor)
@@ -50,8 +50,8 @@ def as_bytes(layers: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     image = layers["image"]
     white = _white(image)
     scaled = {name: layer / _white(layer) for name, layer in layers.items()}
-    if "unguided" in layers:
-        scaled["unguided"] = layers["unguided"] / white
+    if "series unguided" in layers:
+        scaled["series unguided"] = layers["series unguided"] / white
     if "prior" in layers:
         reach = scaled["reach"] = layers["reach"] > 0.5
         # Equal means where both exist, since the scanner's gain differs between visits.
@@ -77,7 +77,7 @@ def packed(values: np.ndarray) -> str:
 
 def views(grid: Grid, is_oriented: bool) -> list[dict[str, Any]]:
     """The acquired slices, and the two planes across them, each hung as a radiologist would hang it."""
-    found = []
+    found: list[dict[str, Any]] = []
     for axes in [(0, 1, 2), (1, 0, 2), (2, 0, 1)][: 3 if grid.shape[0] >= FEWEST_TO_RESLICE else 1]:
         turned = Grid(tuple(grid.shape[axis] for axis in axes), grid.affine[:, [*axes, 3]])
         _, hung = upright(np.broadcast_to(0, turned.shape), turned)

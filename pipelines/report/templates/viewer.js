@@ -7,7 +7,7 @@ const templates = $$("template.volume");
 const chooser = $("#volume"), slider = $("#slice"), brightness = $("#brightness"), viewer = $("#viewer");
 
 let layers, views, view;
-let enlarged = null, isSwapped = false, pointer = null;
+let enlarged = null, isSwapped = false, pointer = null, zoomedOn = null; // places are [down, right], from 0 to 1
 
 // 256 colours through evenly spaced stops.
 const ramp = (...stops) => Array.from({ length: 256 }, (_, byte) => {
@@ -18,7 +18,8 @@ const RAMPS = new Map([
   ["reliance", ramp([0, 0, 4], [66, 10, 104], [147, 38, 103], [221, 81, 58], [252, 165, 10], [252, 255, 164])],
   ["disagreement", ramp([170, 235, 255], [30, 120, 240], [0, 0, 0], [235, 60, 30], [255, 235, 130])],
 ]);
-const MASK_COLOURS = [[22, 27, 34], [245, 185, 79], [228, 232, 238], [98, 184, 245]];
+const ZOOM = 3, NO_SIGNAL = 30;
+const MASK_COLOURS = [[14, 17, 22], [245, 185, 79], [132, 144, 162], [98, 184, 245]];
 
 async function unpack(text) {
   const deflated = new Blob([Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0))]);
@@ -43,6 +44,7 @@ function paint(canvas, rows, columns, colourAt) {
 function colouring(name) {
   const gain = 2 ** brightness.value, [image, prior, own] = ["image", "prior", name].map((n) => layers.get(n));
   const colours = RAMPS.get(name);
+  if (name === "reliance") return (i) => colours[own[i]].map((value) => value * Math.min(1, image[i] / NO_SIGNAL));
   if (name === "overlay") return (i) => [gain * prior[i], gain * image[i], gain * prior[i]];
   if (name === "disagreement") {
     return (i) => { // over a dim image, to show where it is
@@ -50,7 +52,7 @@ function colouring(name) {
       return colours[own[i]].map((value) => value + under);
     };
   }
-  return colours ? (i) => colours[own[i]] : (i) => [gain * own[i], gain * own[i], gain * own[i]];
+  return (i) => [gain * own[i], gain * own[i], gain * own[i]];
 }
 
 function draw() {
@@ -62,7 +64,7 @@ function draw() {
     const needsPrior = reach && (name === "prior" || name === "overlay" || RAMPS.has(name));
     paint($(".picture canvas", figure), rows, columns, (row, column) => {
       const i = first + row * perRow + column * perColumn;
-      if (needsPrior && !reach[i]) return (row + column) % 8 < 2 ? [35, 48, 70] : [0, 0, 0];
+      if (needsPrior && !reach[i]) return (row + column) % 8 < 2 ? [38, 52, 76] : [16, 22, 32];
       return colourOf(i);
     });
     if (figure.dataset.layer === "image") $("h3", figure).textContent = showsPrior ? "Registered prior" : "This scan";
@@ -74,15 +76,34 @@ function draw() {
 
 // Mark the pointer's place in every picture, and say where in the patient it is.
 function point() {
-  const [down, right] = pointer ?? [0.5, 0.5];
+  const [down, right] = pointer ?? zoomedOn ?? [0.5, 0.5];
   for (const cross of $$(".cross", viewer)) {
-    cross.hidden = !pointer;
+    cross.hidden = !pointer && !zoomedOn;
     Object.assign(cross.style, { top: `${100 * down}%`, left: `${100 * right}%` });
   }
-  const index = [+slider.value, down * view.shape[1] - 0.5, right * view.shape[2] - 0.5, 1];
+  const inImage = [down, right].map((at, n) => zoomedOn ? zoomedOn[n] + (at - zoomedOn[n]) / ZOOM : at);
+  const index = [+slider.value, ...inImage.map((at, n) => at * view.shape[n + 1] - 0.5), 1];
   const mm = view.affine?.map((row) => row.reduce((sum, step, axis) => sum + step * index[axis], 0));
   const words = mm?.map((value, axis) => `${(value < 0 ? "RAI" : "LPS")[axis]} ${Math.abs(value).toFixed(1)}`);
   $("#position").textContent = words ? `${words.join("\u2002")} mm` : "orientation unknown";
+}
+
+// A voxel's number in the volume from its [slice, row, column] in a view, and back.
+const numberOf = (index) => index.reduce((sum, at, axis) => sum + at * view.strides[axis], view.start);
+const indexOf = (number) => view.strides.map((stride, axis) => {
+  const at = Math.floor(number / Math.abs(stride)) % view.shape[axis];
+  return stride < 0 ? view.shape[axis] - 1 - at : at;
+});
+
+// Another plane of the same volume passes through the voxel that was zoomed on.
+function turnTo(name) {
+  const voxel = zoomedOn && numberOf([+slider.value, ...zoomedOn.map((at, n) => Math.floor(at * view.shape[n + 1]))]);
+  showView(name);
+  if (voxel === null) return;
+  const [slice, ...inPlane] = indexOf(voxel);
+  slider.value = slice;
+  zoom(inPlane.map((at, n) => (at + 0.5) / view.shape[n + 1]));
+  draw();
 }
 
 // The slice stays if the new view is like the last, as it is from one echo or repetition to the next.
@@ -91,7 +112,10 @@ function showView(name) {
   view = views.find((each) => each.name === name) ?? views[0];
   const [count, rows, columns] = view.shape, [, rowMm, columnMm] = view.spacing_mm;
   slider.max = count - 1;
-  if (last?.name !== view.name || last.shape[0] !== count) slider.value = count >> 1;
+  if (last?.name !== view.name || last.shape[0] !== count) {
+    slider.value = count >> 1;
+    zoom(null);
+  }
   for (const button of $$("#planes button")) button.setAttribute("aria-pressed", button.textContent === view.name);
   for (const figure of $$("[data-layer]", viewer)) {
     figure.style.setProperty("--aspect", (columns * columnMm) / (rows * rowMm));
@@ -104,6 +128,7 @@ function enlarge(title) {
   const [image, ...others] = $$("figure", viewer);
   const chosen = others.find((figure) => $("h3", figure).textContent === title) ?? others[0];
   for (const figure of [image, ...others]) figure.classList.toggle("large", [image, chosen].includes(figure));
+  $("#meaning").textContent = $(".large .meaning", viewer)?.textContent ?? "";
 }
 
 async function showVolume() {
@@ -118,7 +143,7 @@ async function showVolume() {
   viewer.dataset.volume = number;
   $("#facts").replaceChildren($(".facts", content).cloneNode(true));
   $("#planes").replaceChildren(...views.map(({ name }) =>
-    Object.assign(document.createElement("button"), { textContent: name, onclick: () => showView(name) })));
+    Object.assign(document.createElement("button"), { textContent: name, onclick: () => turnTo(name) })));
   for (const scale of $$(".scale", viewer)) {
     paint(scale, 1, 256, (_, byte) => RAMPS.get(scale.closest("figure").dataset.layer)[byte]);
   }
@@ -146,9 +171,17 @@ function swap(isDown) {
   draw();
 }
 
+function zoom(place) {
+  zoomedOn = place;
+  viewer.style.setProperty("--zoom", place ? ZOOM : 1);
+  if (place) viewer.style.setProperty("--zoomed-on", `${100 * place[1]}% ${100 * place[0]}%`);
+  point();
+}
+
 function pick({ target }) {
   const figure = target.closest("figure:not(.large)");
   if (figure) enlarge(enlarged = $("h3", figure).textContent);
+  else if (pointer) zoom(zoomedOn ? null : pointer);
 }
 
 const KEYS = new Map(Object.entries({
