@@ -1,5 +1,6 @@
 """Replaying fully sampled scans against a store of the evaluation's own."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -20,6 +21,8 @@ from pipelines.loading.loader import Pipeline
 from pipelines.mrd_file import open_scan
 from pipelines.runner import run
 from prior_store.store import Exam, ExamInfo, PriorStore
+
+_DECIMALS = re.compile(r"\d\.\d+")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,8 +58,10 @@ class Bench:
     _numbers: Iterator[int] = field(default_factory=count)
 
     def remark(self, name: str, message: str) -> None:
-        if name not in self.remarks.setdefault(message, []):
-            self.remarks[message].append(name)
+        """Each replay of a scan repeats its warnings, perhaps with another score."""
+        said = (_DECIMALS.sub("", each) for each, names in self.remarks.items() if name in names)
+        if _DECIMALS.sub("", message) not in said:
+            self.remarks.setdefault(message, []).append(name)
 
     def new_subject(self, exams: Iterable[Exam] = ()) -> str:
         subject = f"bench {next(self._numbers)}"

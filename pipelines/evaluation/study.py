@@ -57,7 +57,8 @@ def evaluate(
         bench = Bench(default=default, store=store, device=processor, acs_lines=plan.acs_lines)
         cases = _cases(list(map(Path, inputs)), subject, plan, bench, Path(scratch), progress)
         for number, case in enumerate(cases, 1):
-            if not (usable := [method for method in methods if case.subject or not method.uses_prior]):
+            usable = [method for method in methods if case.subject or not method.uses_prior]
+            if not usable:
                 continue
             scorer = Scorer(case, plan, bench, lpips)
             for n, rate in enumerate(plan.rates):
@@ -68,8 +69,14 @@ def evaluate(
                 scores += [trial.score for trial in trials]
         if not scores:
             raise LggsError("every method needs a prior, and no scan has an earlier visit")
+        scored = {score.method for score in scores}
         notes = [
             *summary.notes(scores, plan),
+            *(
+                f"{m.name} needs an earlier visit, which no scan has."
+                for m in methods
+                if m.name not in scored
+            ),
             *(f"Setting: {key}={value}" for key, value in (settings or {}).items()),
             *(f"Warning ({', '.join(names)}): {remark}" for remark, names in bench.remarks.items()),
         ]

@@ -33,7 +33,7 @@ def main_tables(scores: Sequence[Score], plan: Plan) -> dict[str, Table]:
     }
     sizes = [f"{size:g}" for size in plan.lesions_mm]
     lesion_titles = [*(f"Kept {size} mm" for size in sizes), "Ghost"] * bool(sizes)
-    titles = "Rate (effective)", "Method", "NRMSE", "Ratio to the above", "PSNR", "SSIM", *lesion_titles
+    titles = "Rate (effective)", "Method", "Head NRMSE", "Ratio to the above", "PSNR", "SSIM", *lesion_titles
     tables: dict[str, Table] = {}
     above = None
     for (group, rate, method), cell in cells.items():
@@ -54,11 +54,11 @@ def main_tables(scores: Sequence[Score], plan: Plan) -> dict[str, Table]:
 
 
 def notes(scores: Sequence[Score], plan: Plan) -> list[str]:
-    said = [f"Undersampled after the fact, with {plan.acs_lines} ACS lines. Figures are inside the head."]
+    said = [f"Undersampled after the fact, with {plan.acs_lines} ACS lines."]
     if noise := sorted(score.reference_noise for score in scores if score.reference_noise):
         span = " to ".join(dict.fromkeys(f"{level:.1%}" for level in (noise[0], noise[-1])))
         said.append(
-            f"The reference is the fully sampled image, whose own noise is about {span} of the head's signal. "
+            f"The reference is the fully sampled image, with noise of about {span} of the head's signal. "
             "A perfect, noise-free image would score that NRMSE, so errors near it cannot rank methods."
         )
     else:

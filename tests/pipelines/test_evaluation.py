@@ -125,6 +125,16 @@ def test_names_stay_text_numbers_stay_numbers_and_no_patient_is_named(study):
     assert not any(b"Secret" in path.read_bytes() for path in out.rglob("*.*"))
 
 
+def test_a_refused_prior_counts_against_the_method_and_is_told(site, tmp_path):
+    stranger = visit(tmp_path / "stranger.h5", 1, Head(seed=5), SMALL, subject="Secret1", n_coils=2)
+    plan = Plan(**QUICK | {"methods": ("guided",), "n_slices": 2})
+    result = evaluate([site.path, stranger.path], tmp_path / "out", plan)
+    assert [(score.case.name, score.prior, score.fell_back) for score in result.scores] == [
+        (JULY, None, True)
+    ]
+    assert sum("PRIOR REFUSED" in note for note in result.notes) == 1
+
+
 def test_pairs_of_images_get_intervals_over_people(tmp_path, monkeypatch):
     grid = axial_grid(6, 1.5, 4)
     for seed, name in enumerate(("a_T1w", "a_T2w", "b_T1w", "c_T1w")):
