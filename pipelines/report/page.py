@@ -45,11 +45,18 @@ class Page:
             report=report,
             doubts=doubts(report),
             volumes=[_volume(*pair, share, evidence, context) for pair in zip(mains, layers, strict=True)],
+            titles=_titles([vars(image.frame.counters) for image in mains]),
             gadgets={name: _described(gadget) for name, gadget in self._pipeline.items()},
             device=context.device,
             same_head=SAME_HEAD,
             change_range=viewer.CHANGE_RANGE,
         )
+
+
+def _titles(volumes: list[dict[str, int]]) -> list[str]:
+    """Each volume by the counters that tell it from the others."""
+    varying = {name for each in volumes for name, value in each.items() if value != volumes[0][name]}
+    return [", ".join(f"{name} {n}" for name, n in each.items() if name in varying) for each in volumes]
 
 
 def _layers(image: Image, images: list[Image], evidence: Evidence) -> dict[str, np.ndarray]:
@@ -70,9 +77,7 @@ def _volume(
     frame, sampling = image.frame, evidence.samplings.get(image.frame.counters)
     factors = viewer.binning(image.grid, share * image.pixels.size)
     shown = viewer.as_bytes({name: viewer.binned(layer, factors) for name, layer in layers.items()})
-    counters = [f"{name} {value}" for name, value in vars(frame.counters).items() if value]
     return {
-        "title": ", ".join(counters) or "first volume",
         "exam": describe_volume(frame, context),  # as the store would keep it, so without identifiers
         "provenance": image.provenance,
         "grid": image.grid,

@@ -226,7 +226,8 @@ def test_every_volume_is_there(browser, show):
     scan = {"n_contrasts": 2, "offsets_mm": (-4, 0, 4), "directions": LEFT_HANDED}
     echo_times = "(<sequenceParameters>.*</sequenceParameters>)?(?=</ismrmrdHeader>)", ECHO_TIMES
     show(undersampled(**scan).with_xml(*echo_times), subject="P1")
-    assert (panels(browser), len(browser.all("#volume option"))) == (["image", "sampling"], 2)
+    assert panels(browser) == ["image", "sampling"]
+    assert browser.texts("#volume option") == ["contrast 0", "contrast 1"]
     assert "no earlier exam" in browser.one("#facts").text
     assert "70 ms" not in browser.one("#facts").text
     press(browser, ".")
