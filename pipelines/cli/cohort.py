@@ -15,6 +15,7 @@ from pipelines.cohort.plan import Scan
 from pipelines.cohort.run import Outcome, run_cohort
 from pipelines.cohort.workers import local_workers
 from pipelines.outputs.files import check_writable, suffix_of
+from pipelines.outputs.spreadsheet import write_csv
 
 SOME_FAILED = 3
 """An exit status: 1 means that there is no result at all, and 2 is for a mistyped command."""
@@ -61,7 +62,7 @@ def recon_cohort(
     rows = summary.as_rows(outcomes, job)
     typer.echo()
     print_table(summary.as_table(rows))
-    summary.write_csv(job.folder / summary.CSV_NAME, rows)
+    write_csv(job.folder / summary.CSV_NAME, rows)
     if report and job.pages:
         summary.write_html(report, outcomes, job)
     elif report:

@@ -1,8 +1,10 @@
 """The same run on the workers of a Dask cluster, which share the files, the output folder and the store."""
 
+import logging
 import os
 import secrets
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +12,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from lggs_core.errors import LggsError
 from pipelines.cohort.job import Job
-from pipelines.cohort.processes import PROCESSES, RunError
+from pipelines.cohort.processes import PROCESSES, RunError, one_line
 from pipelines.cohort.recipe import digest_of, loaded
 from pipelines.cohort.record import FOLDER
 from pipelines.cohort.workers import Workers
 from pipelines.outputs.files import make_folder
-from prior_store.files import publish
 from prior_store.store import PriorStore
 
 if TYPE_CHECKING:
@@ -57,9 +58,12 @@ class Cluster(Workers):
             raise
         except KilledWorker:
             raise LggsError("every worker that took it died") from None
-        except BaseException as error:  # a cancelled future's error is not an `Exception`
-            cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
-            raise RunError(f"the cluster failed ({cause}); a rerun will go on from here") from error
+        except CancelledError:
+            raise RunError(
+                "the scheduler is gone or has cancelled the run; a rerun goes on from here"
+            ) from None
+        except Exception as error:  # such as a worker without lggs
+            raise RunError(f"the cluster cannot run lggs: {one_line(error)}") from error
 
     def _interrupt(self) -> None:
         self._client.close()
@@ -75,6 +79,7 @@ def cluster_workers(
         raise LggsError(
             "--scheduler needs Dask: install lggs with its extra, as in pip install '.[cluster]'"
         ) from None
+    logging.getLogger("distributed.client").disabled = True  # it would add a traceback to our one line
     try:
         client = Client(address, timeout=CONNECT_S, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -82,10 +87,10 @@ def cluster_workers(
     with client:
         if not client.nthreads():
             warn("the scheduler has no workers yet; waiting for them")
-        store, token = PriorStore(job.store), make_folder(job.folder) / FOLDER / f"run-{secrets.token_hex(8)}"
+        store, token = PriorStore(job.store), make_folder(job.folder / FOLDER) / f"run-{secrets.token_hex(8)}"
         with suppress(LggsError):  # a read-only store is for each scan to report
             store.create()
-        publish(token, b"")
+        token.touch()
         try:
             samples = {scan.parent: scan for scan in scans if scan.is_file()}
             shared = Shared(job, token, _key_id(store), tuple(samples.values()))

@@ -35,6 +35,8 @@ def _evident(text: str) -> dt.date | None:
 def _by_common_order(cells: dict[int, str]) -> dict[int, dt.date]:
     orders = list(_ORDERS)
     for line, text in cells.items():
+        if re.fullmatch(r"\d{5}([.,]\d+)?", text):
+            raise LggsError(f"line {line}: {text} counts days, which spreadsheets start differently; {_ISO}")
         if not any(_parsed(_spaced(text), order) for order in _ORDERS):
             raise LggsError(f"line {line}: {text[:40]!r} is not a date; {_ISO}")
         if not (orders := [order for order in orders if _parsed(_spaced(text), order)]):

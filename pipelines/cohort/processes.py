@@ -98,6 +98,8 @@ class _Child:
 
 
 def _cause_of_death(status: int) -> str:
+    if status == -signal.SIGALRM:
+        return "reading it made no progress for minutes: it is damaged, or its disk does not answer"
     if status == -signal.SIGKILL:
         return "its process was killed, perhaps for lack of memory; fewer --jobs need less"
     return f"its process crashed ({signal.strsignal(-status) if status < 0 else f'exit status {status}'})"
@@ -130,5 +132,8 @@ def _answer(folder: str, n_threads: int, task: Callable, arguments: tuple) -> tu
     except (LggsError, OSError) as error:
         return None, str(error), True
     except Exception as error:
-        cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
-        return None, f"unexpected {cause} (run this scan alone for the traceback)", False
+        return None, f"unexpected {one_line(error)} (run this scan alone for the traceback)", False
+
+
+def one_line(error: Exception) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())[:200]

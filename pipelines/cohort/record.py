@@ -1,6 +1,6 @@
 """What an output folder remembers of a raw file, so that a rerun can tell what is finished.
 
-A record that is lost or unreadable only costs time. None names a patient.
+Without its record a scan is simply reconstructed again. None names a patient.
 """
 
 import datetime as dt
@@ -8,11 +8,12 @@ import hashlib
 import os
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import quote, unquote_to_bytes
 
 from pydantic import BaseModel, ValidationError
 
 from prior_store.exam import ExamInfo
-from prior_store.files import publish
+from prior_store.exporting import staged
 from prior_store.store import PriorStore
 
 FOLDER = ".lggs"
@@ -41,12 +42,15 @@ class Made(BaseModel):
     """A hash of all that went into it; empty while it is being written."""
 
     files: dict[str, str] = {}
-    """Stamps by path, relative to the output folder."""
+    """Stamps by `name_of` each file."""
 
     report: dict[str, Any] = {}
 
     def intact_files(self, folder: Path) -> list[Path]:
-        paths = {Path(os.path.normpath(folder / name)): stamp for name, stamp in self.files.items()}
+        paths = {
+            Path(os.path.normpath(folder / os.fsdecode(unquote_to_bytes(name)))): stamp
+            for name, stamp in self.files.items()
+        }
         return [path for path, stamp in paths.items() if stamp_of(path) == stamp]
 
     def delete(self, folder: Path) -> None:
@@ -71,12 +75,19 @@ class Record(BaseModel):
             return cls()
 
     def write(self, folder: Path, scan: Path) -> None:
-        publish(_place(folder, scan), self.model_dump_json().encode(), replace=True)
+        (folder / FOLDER).mkdir(exist_ok=True)
+        with staged(_place(folder, scan)) as temporary:
+            temporary.write_text(self.model_dump_json(), "utf-8")
 
 
 def exams_from(source: str, exams: list[ExamInfo]) -> list[ExamInfo]:
     """Not the imports of a scan's images, which have its source too."""
     return [exam for exam in exams if (exam.source, exam.kind) == (source, "raw")]
+
+
+def name_of(file: Path, folder: Path) -> str:
+    """Relative, so that the folder can move; quoted, since a file's name need not be valid text."""
+    return quote(os.fsencode(os.path.relpath(file, folder)))
 
 
 def stamp_of(path: Path, *, strict: bool = False) -> str:

@@ -20,6 +20,11 @@ from pipelines.outputs.files import make_folder
 from prior_store.choice import acquired_before
 from prior_store.store import PriorStore
 
+_MERGED = (
+    "one subject would merge scans whose headers differ in patient id, name or birth date; "
+    "if they do show one person, add --ids-may-differ"
+)
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -85,11 +90,10 @@ def _prepare(scans: list[Scan], job: Job, ids_may_differ: bool) -> list[list[Sca
     subjects = plan.by_subject(scans)
     if not ids_may_differ:
         merged = list(filter(plan.merges_patients, subjects))
-        problem = "one subject would merge scans whose headers differ in patient id, name or birth date"
         if merged == subjects:
-            raise LggsError(f"{problem}; {_IF_SURE}")
+            raise LggsError(_MERGED)
         for chain in merged:
-            _refuse(chain, f"{problem}; {_IF_SURE}")
+            _refuse(chain, _MERGED)
 
     for folder in filter(None, (job.folder, job.pages)):
         make_folder(folder)
@@ -105,9 +109,6 @@ def _prepare(scans: list[Scan], job: Job, ids_may_differ: bool) -> list[list[Sca
             remedy = f"run `lggs prior remove {exam}`, or use another --store"
             _refuse(chain, f"the store holds a scan of this subject under another date: {remedy}")
     return subjects
-
-
-_IF_SURE = "if they do show one person, add --ids-may-differ"
 
 
 def _refuse(scans: list[Scan], error: str) -> None:
@@ -139,8 +140,8 @@ def _run(scan: Scan, earlier: list[Scan], later: list[Scan], workers: Workers) -
         scan.error = str(error)
         return Outcome(scan, "failed")
     warnings = done.report["warnings"]
-    if any(each.error for each in earlier) and not scan.is_noise:
-        warnings.append("an earlier scan of this subject failed, so it could not be the prior")
+    if earlier and earlier[-1].error and not scan.is_noise:
+        warnings.append("this subject's previous scan failed, so the best prior may be missing")
     if done.report["guided"] and any(acquired_before(each.moment, scan.moment) is None for each in earlier):
         warnings.append("no dates or times show that its prior is earlier; the order of the list was used")
     return Outcome(scan, "skipped" if done.was_skipped else "done", done.report)

@@ -1,7 +1,5 @@
 """How a cohort's run went: for the terminal, a spreadsheet, a program and a browser."""
 
-import csv
-import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -10,7 +8,6 @@ from pipelines.cohort.job import Job
 from pipelines.cohort.plan import grouped
 from pipelines.cohort.run import Outcome
 from pipelines.report.doubts import doubts
-from prior_store.exporting import staged
 
 CSV_NAME = "lggs-summary.csv"
 
@@ -63,22 +60,6 @@ def tally(rows: list[dict[str, str]]) -> str:
         f"{counts['done']} done, {counts['skipped']} skipped as finished, {counts['failed']} failed; "
         f"{n_doubtful} to look at"
     )
-
-
-def write_csv(path: Path, rows: list[dict[str, str]]) -> None:
-    """With a BOM, without which Excel takes it for the local code page."""
-    with (
-        staged(path) as temporary,
-        temporary.open("w", newline="", encoding="utf-8-sig", errors="replace") as file,
-    ):
-        writer = csv.DictWriter(file, list(rows[0]), quoting=csv.QUOTE_ALL)
-        writer.writeheader()
-        writer.writerows({key: _as_text(cell) for key, cell in row.items()} for row in rows)
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a formula at the start, or where another locale's delimiter cuts the cell."""
-    return re.sub(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@])""", r"\1'", cell)
 
 
 def as_json(outcomes: list[Outcome], job: Job) -> dict[str, dict[str, Any]]:

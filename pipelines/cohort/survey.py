@@ -1,5 +1,6 @@
 """A first look at a file: whose it is, when it was acquired, and which raw data it holds."""
 
+import signal
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -7,6 +8,9 @@ from gadgets.assembly.flags import is_line
 from gadgets.fingerprint import Fingerprint
 from gadgets.header import Header
 from pipelines.cohort.record import Record, stamp_of
+
+STALL_S = 300
+"""HDF5 loops for ever on some damaged files. Only a signal that ends the process stops that."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,14 @@ class Survey:
 
 def survey(path: Path, folder: Path, may_be_result: bool) -> Survey | None:
     """None for an earlier run's result. A file is read to its end only if `folder` does not know it."""
+    signal.alarm(STALL_S)
+    try:
+        return _survey(path, folder, may_be_result)
+    finally:
+        signal.alarm(0)
+
+
+def _survey(path: Path, folder: Path, may_be_result: bool) -> Survey | None:
     from pipelines.mrd_file import open_scan
     from pipelines.outputs.mrd import holds_only_images
 
@@ -30,6 +42,7 @@ def survey(path: Path, folder: Path, may_be_result: bool) -> Survey | None:
     fingerprint, n_coils = Fingerprint(), 0
     with open_scan(path) as scan:
         for block in scan.readouts():
+            signal.alarm(STALL_S)
             fingerprint.add(block.data.numpy())
             if not n_coils and is_line(block.heads).any():
                 n_coils = block.data.shape[1]

@@ -5,7 +5,6 @@ A process may be killed at any line, and the task then starts again from the top
 
 import glob
 import hashlib
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from pipelines.api import make_context, reconstruct
 from pipelines.cohort.job import Job
 from pipelines.cohort.plan import Scan
 from pipelines.cohort.recipe import loaded
-from pipelines.cohort.record import Filing, Made, Record, exams_from, stamp_of
+from pipelines.cohort.record import Filing, Made, Record, exams_from, name_of, stamp_of
 from prior_store.choice import acquired_before
 from prior_store.exam import NOT_YET, ExamInfo
 from prior_store.store import PriorStore
@@ -67,7 +66,7 @@ def visit(job: Job, scan: Scan, later: list[Path]) -> Done:
         raise
     if record.filing and report["stored"]:
         record.filing.made_from = made_from
-    files = {os.path.relpath(file, folder): stamp_of(file) for file in (*_written(job, scan), *pages)}
+    files = {name_of(file, folder): stamp_of(file) for file in (*_written(job, scan), *pages)}
     record.results[job.format] = Made(made_from=made_from, files=files, report=report)
     record.write(folder, scan.path)
     return Done(report)

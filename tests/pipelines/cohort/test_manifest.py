@@ -47,7 +47,7 @@ def test_a_manifest_as_spreadsheets_save_it(tmp_path, content):
         ("path,date\na.h5,01/02/2026", "line 2: .* could be 2026-01-02 or 2026-02-01"),
         ("path,date\na.h5,13/02/2026\nb.h5,02/13/2026", "line 3: .* unlike the lines above"),
         ("path,date\na.h5,13/01/26", "could be 2013-01-26 or 2026-01-13"),
-        ("path,date\na.h5,46027", "not a date"),
+        ("path,date\na.h5,46027", "counts days"),
         ("path,date\na.h5,Jan-26", "not a date"),
         ("path,date\na.h5,1900-01-01", "cannot be the date of a scan"),
         (CLEAN.encode("cp1252"), "CSV UTF-8"),

@@ -1,4 +1,4 @@
-"""A gadget that fails on request, after its scan is stored and before the result is written."""
+"""Faults for child processes to import."""
 
 import os
 import signal
@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gadgets.items import Image
+from pipelines.cohort import survey
 
 
 @dataclass(frozen=True)
 class Trap:
+    """Fails on request, after its scan is stored and before the result is written."""
+
     takes = (Image,)
     gives = (Image,)
 
@@ -28,3 +31,8 @@ class Trap:
                 os.kill(os.getppid(), signal.SIGKILL)
                 signal.pause()
             raise ZeroDivisionError("a bug")
+
+
+def survey_impatiently(path):
+    survey.STALL_S = 1
+    return survey.survey(path, path.parent, may_be_result=False)
