@@ -44,9 +44,21 @@ class PreparedFolder:
         patients = [path.name.partition("-")[0] for path in self.path.glob(f"{side}/*{SUFFIX}")]
         return len(patients), len(set(patients))
 
+    def hold_out_someone(self, subjects: set[str]) -> None:
+        """In a small cohort no lot may fall within the share; then the lowest of the newcomers' does."""
+        newcomers = [subject for subject in subjects if not self._known_side(subject)]
+        if self._share and len(newcomers) > 1 and not self.count(VALIDATION)[0]:
+            self._share = max(self._share, min(map(_lot, newcomers)))
+
     def _side(self, subject: str) -> str:
-        """Where the patient is already, else by a lot that needs no key, so any folder draws the same."""
-        for path in self.path.glob(f"*/{self.pseudonym(subject)}-*{SUFFIX}"):
-            return path.parent.name
-        lot = int.from_bytes(hashlib.sha256(subject.encode(errors="surrogatepass")).digest()[:4]) / 2**32
-        return VALIDATION if lot < self._share else TRAINING
+        return self._known_side(subject) or (VALIDATION if _lot(subject) <= self._share else TRAINING)
+
+    def _known_side(self, subject: str) -> str | None:
+        return next(
+            (path.parent.name for path in self.path.glob(f"*/{self.pseudonym(subject)}-*{SUFFIX}")), None
+        )
+
+
+def _lot(subject: str) -> float:
+    """Above 0 and at most 1. It needs no key, so a patient draws the same in any folder."""
+    return (1 + int.from_bytes(hashlib.sha256(subject.encode(errors="surrogatepass")).digest()[:4])) / 2**32

@@ -154,6 +154,12 @@ def test_the_split_follows_the_share_in_any_folder(tmp_path):
     assert 70 < one.count("validation") < 130
 
 
+def test_a_small_cohort_still_holds_out_one_patient(tmp_path):
+    folder, subjects = PreparedFolder(tmp_path, 1e-6), {"P1", "P2", "P3"}
+    folder.hold_out_someone(subjects)
+    assert [folder.place(subject, "exam").parent.name for subject in subjects].count("validation") == 1
+
+
 def test_another_folder_and_a_newer_or_damaged_file_are_refused(site, tmp_path, monkeypatch):
     raw, made, _ = site
     with pytest.raises(LggsError, match="neither empty"):
