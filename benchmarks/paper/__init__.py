@@ -1,0 +1,1 @@
+"""The paper's experiments at compact size: `python -m benchmarks.paper`."""
