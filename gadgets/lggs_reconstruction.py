@@ -40,6 +40,10 @@ class LggsReconstruction:
     disagreement_series: bool = False
     """Beside a guided image, show how far the new data differ from the prior, in the image's units."""
 
+    consistency_steps: int | None = None
+    """Gradient steps towards the data after the network; 0 gives its own, smoother image. Default: 8 over the
+    effective acceleration."""
+
     precision: Precision = "auto"
     """Of the network's features on a CPU: auto is bfloat16 where the processor has it, at twice the speed."""
 
@@ -47,6 +51,8 @@ class LggsReconstruction:
     _unguided: Weights = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
+        if not 0 <= (self.consistency_steps or 0) <= 20:
+            raise ValueError(f"consistency_steps must be from 0 to 20, got {self.consistency_steps}")
         object.__setattr__(self, "_guided", _weights(self.guided_weights, GUIDED))
         object.__setattr__(self, "_unguided", _weights(self.unguided_weights, UNGUIDED))
         if self._guided.config.n_guides == 0:
@@ -69,6 +75,7 @@ class LggsReconstruction:
             self.unguided_series,
             self.reliance_series,
             self.disagreement_series,
+            self.consistency_steps,
             self.precision,
         )
 

@@ -21,6 +21,8 @@ UNREACHED = 0.005
 
 FEATHER = 7
 
+FULL_CONSISTENCY_STEPS = 8
+
 
 class Prior(NamedTuple):
     """Registered and normalised: (plane, row, column)."""
@@ -44,9 +46,17 @@ def run_networks(
     unguided: Network,
     guidance: tuple[Network, Prior] | None = None,
     progress: Progress = silent,
+    n_consistency_steps: int | None = 0,
 ) -> Iterator[Solution]:
-    """Batch by batch: the guided network's image where the prior reaches, else the unguided one's."""
-    device, shape = problem.encoding.device, problem.encoding.kspace.mask.shape
+    """Batch by batch: the guided network's image where the prior reaches, else the unguided one's.
+
+    Steps of x ← x + Eᴴ(y − E x) then put back what the data clearly say and the network took for noise.
+    None takes more of them the more was measured, so that the image tends to the fully sampled one.
+    """
+    device, mask = problem.encoding.device, problem.encoding.kspace.mask
+    shape = mask.shape
+    if n_consistency_steps is None:
+        n_consistency_steps = round(FULL_CONSISTENCY_STEPS * int(mask.count_nonzero()) / mask.numel())
 
     def solve(planes: slice, operator: SenseOperator) -> Solution:
         sets = slice(None if operator.maps[:, 1:].any() else 1)  # not every plane of a volume folds over
@@ -67,6 +77,8 @@ def run_networks(
             reliance = (share * F.interpolate(on_guides, shape[1:], mode="bilinear"))[:, 0].cpu()
         if (share < 1).any():
             image += (1 - share) * unguided(centred, operator, noise_std)
+        for _ in range(n_consistency_steps):
+            image += centred - operator.normal(image)
         return Solution((merge_sets(image + mean) * problem.scale).cpu(), reliance)
 
     return problem.encoding.map(solve, progress)

@@ -28,6 +28,7 @@ class Reconstructor:
     unguided_series: bool
     reliance_series: bool
     disagreement_series: bool
+    consistency_steps: int | None
     precision: Precision
 
     def warm_up(self, device: torch.device) -> None:
@@ -92,4 +93,5 @@ class Reconstructor:
     def _solve(self, problem: Problem, prior: Prior | None, context: Context) -> Iterator[Solution]:
         unguided = self.unguided.network_on(context.device, self.precision)
         guidance = None if prior is None else (self.guided.network_on(context.device, self.precision), prior)
-        return run_networks(problem, unguided, guidance, partial(context.progress, "Network"))
+        progress = partial(context.progress, "Network")
+        return run_networks(problem, unguided, guidance, progress, self.consistency_steps)
