@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from typing import Generic, TypeVar
@@ -61,6 +62,17 @@ def map_planes(
 ) -> list[T]:
     """All results of `stream_planes`."""
     return list(stream_planes(work, shape, device, progress))
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For sums that threads would split, and so round, differently for each number of cores."""
+    n_threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(n_threads)
 
 
 def _start_worker(n_threads: int) -> None:

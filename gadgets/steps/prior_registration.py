@@ -10,6 +10,7 @@ from gadgets.context import Context
 from gadgets.items import Encoded, Guided, WithPriors
 from gadgets.report import PriorUse
 from gadgets.steps.mean_subtraction import as_problem
+from lggs_core.batches import one_thread
 from lggs_core.errors import LggsError
 from lggs_core.fourier import low_pass
 from lggs_core.inference import run_networks
@@ -53,6 +54,7 @@ def _unaliased_preview(encoded: Encoded, context: Context) -> Preview:
     return Preview(Volume(low_pass(image, window).abs(), encoded.preview.volume.grid), window)
 
 
+@one_thread()
 def _guide(
     candidate: Candidate, store: PriorStore, preview: Preview, method: str
 ) -> tuple[Tensor, Tensor, PriorUse]:

@@ -55,7 +55,7 @@ def holds_only_images(path: Path) -> bool:
         with h5py.File(path, "r") as file:
             keys = {key for group in file.values() for key in group} - {"xml"}
             return bool(keys) and all(key.startswith("image") for key in keys)
-    except (OSError, AttributeError, TypeError):
+    except (OSError, AttributeError, TypeError, RuntimeError):
         return False
 
 
