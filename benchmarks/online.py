@@ -65,12 +65,12 @@ def serving(store: Path, device: str) -> Iterator[Running]:
             server.wait()
 
 
-def simulate(path: Path, grid: Grid, n_coils: int, seed: int) -> Path:
+def simulate(path: Path, grid: Grid, n_coils: int, seed: int, is_3d: bool = False) -> Path:
     """Seed 0 is the fully sampled first visit; any other an 8× follow-up of the moved head."""
     head = Head(turn_deg=(0, 0, 4), shift_mm=(3, -4, 0)) if seed else Head()
-    protocol = Protocol(acceleration=8 if seed else 1, n_coils=n_coils, seed=seed)
+    protocol = Protocol(acceleration=8 if seed else 1, n_coils=n_coils, is_3d=is_3d, seed=seed)
     date = dt.date(2026, 7 if seed else 1, 1)
-    write_scan(path, acquire(head.sample(grid), protocol), grid, protocol, None, date)
+    write_scan(path, acquire(head.sample(grid), protocol), grid, protocol, "P", date)
     return path
 
 

@@ -1,72 +1,104 @@
-"""Seconds for a simulated guided follow-up through the Python call, and for the networks alone.
+"""Seconds for a simulated, guided 8× follow-up through each way in.
 
 python -m benchmarks.speed [--device cuda]
 """
 
 import argparse
-import datetime as dt
+import os
+import socket
+import subprocess
+import sys
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
-import torch
-
-from lggs_core.batches import map_planes
-from lggs_core.device import pick_device
-from lggs_core.network.config import PRESETS
-from lggs_core.network.guide import Guide
-from lggs_core.network.model import Network
-from lggs_core.network.weights import GUIDED, UNGUIDED, load_weights
-from lggs_core.sense import SenseOperator
-from lggs_core.simulation.head import Head, axial_grid
-from lggs_core.simulation.scanner import Protocol, acquire
+from benchmarks.online import send, serving, simulate
+from lggs_core.simulation.head import axial_grid
 from pipelines.api import reconstruct
-from pipelines.simulated_scan import write_scan
+from pipelines.loading.loader import SHIPPED
+from pipelines.mrd_file import open_scan
+from pipelines.online.client import timed_readouts
+from pipelines.online.wire import Id, encode, read_messages
+
+SCANS = [  # a grid, the number of coils, and whether it is 3D
+    (axial_grid(5, pixel_mm=1.7), 4, False),
+    (axial_grid(36, pixel_mm=0.9), 20, False),
+    (axial_grid(21, pixel_mm=0.973), 64, False),  # 181 lines: a prime
+    (axial_grid(12, pixel_mm=0.41), 32, False),
+    (axial_grid(45, 2, 2), 8, True),
+    (axial_grid(160, 1, 1), 32, True),
+]
+LGGS = [sys.executable, "-m", "pipelines"]
 
 
-def time_chain(n_slices: int, pixel_mm: float, n_coils: int, device: str) -> None:
-    grid = axial_grid(n_slices, pixel_mm=pixel_mm)
-    with TemporaryDirectory() as name:
-        scan = Path(name, "scan.h5")
-        for month, rate, head in ((1, 1, Head()), (7, 8, Head(turn_deg=(0, 0, 4), shift_mm=(3, -4, 0)))):
-            protocol = Protocol(acceleration=rate, n_coils=n_coils, seed=month)
-            write_scan(
-                scan, acquire(head.sample(grid), protocol), grid, protocol, "P", dt.date(2026, month, 1)
-            )
-            for _ in range(1 + (rate > 1)):  # the second run is warm
-                start = time.perf_counter()
-                report = reconstruct(scan, store=Path(name, "store"), device=device).report
-                seconds = time.perf_counter() - start
-    steps = ", ".join(f"{step} {each:.2f}" for step, each in report.seconds.items() if each > 0.03 * seconds)
-    print(f"{grid.shape}, {n_coils} coils, guided {report.guided}: {seconds:.2f} s ({steps})")
+def timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
 
 
-def time_network(name: str, network: Network, device: torch.device) -> None:
-    """256×256, 12 coils, random data."""
-    n_planes = 32 if device.type == "cuda" else torch.get_num_threads()
-    network.to(device)
+def command(*arguments: object) -> str:
+    return subprocess.check_output([*LGGS, *map(str, arguments)], text=True, stderr=subprocess.DEVNULL)
 
-    def work(planes: slice) -> None:
-        n = planes.stop - planes.start
-        maps = torch.randn(n, 1, 12, 256, 256, dtype=torch.cfloat, device=device)
-        mask = (torch.arange(256, device=device) % 4 == 0)[:, None].expand(n, -1, -1)
-        slices = maps[:, 0, : network.config.n_guides]
-        guide = Guide(slices, slices != 0) if network.config.n_guides else None
-        operator = SenseOperator(maps / maps.norm(dim=2, keepdim=True), mask)
-        network(maps[:, :, 0], operator, torch.full((n,), 0.02, device=device), guide).cpu()
 
-    for _ in range(2):
-        start = time.perf_counter()
-        map_planes(work, (n_planes, 256, 256), device)
-    print(f"{name}: {1000 * (time.perf_counter() - start) / n_planes:.1f} ms a slice")
+def as_gadgetron(path: Path, store: Path, device: str) -> None:
+    """Start the external module, as Gadgetron does for every scan, and send it the file."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, open_scan(path) as scan:
+        start = [
+            sys.executable,
+            "-m",
+            "gadgetron",
+            str(listener.getsockname()[1]),
+            "pipelines.external",
+            "run",
+        ]
+        environment = os.environ | {"LGGS_STORE": str(store), "LGGS_DEVICE": device}
+        with subprocess.Popen(start, env=environment, stderr=subprocess.DEVNULL) as module:
+            peer, _ = listener.accept()
+            with peer, peer.makefile("rb") as stream, ThreadPoolExecutor(1) as pool:
+                reply = pool.submit(list, read_messages(stream))
+                peer.sendall(encode(Id.CONFIG_TEXT, SHIPPED["lggs"].read_bytes()))
+                peer.sendall(encode(Id.HEADER, scan.header.xml))
+                for _, message in timed_readouts(scan):
+                    peer.sendall(message)
+                peer.sendall(encode(Id.CLOSE))
+                assert any(b"LGGS_GUIDED" in message.body for message in reply.result())
+    assert module.returncode == 0
+
+
+def time_ways_in(first: Path, second: Path, device: str) -> str:
+    """The follow-up is stored each time, but never guides itself."""
+    store = first.with_name("store")
+    reconstruct(first, store=store, device=device)
+    reconstruct(second, store=store, device=device)
+    start = time.perf_counter()
+    report = reconstruct(second, store=store, device=device).report
+    times = {"Python call": time.perf_counter() - start}
+    assert report.guided, report.summary()
+    options = ["-o", second.with_suffix(".nii.gz"), "--store", store, "--device", device]
+    times["command"] = timed(lambda: command("recon", second, *options))
+    with serving(store, device) as server:
+        times["server"] = timed(lambda: send(server, second))
+    times["external"] = timed(lambda: as_gadgetron(second, store, device))
+    steps = ", ".join(
+        f"{step} {each:.2f}" for step, each in report.seconds.items() if each > 0.03 * times["Python call"]
+    )
+    return f"{', '.join(f'{way} {each:.2f} s' for way, each in times.items())} ({steps})"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     device = parser.parse_args().device
-    time_network("shipped guided", load_weights(GUIDED).network, pick_device(device))
-    time_network("shipped unguided", load_weights(UNGUIDED).network, pick_device(device))
-    time_network("paper size, untrained", Network(PRESETS["paper"]), pick_device(device))
-    time_chain(5, 1.7, 4, device)
-    time_chain(36, 0.9, 20, device)
+    with TemporaryDirectory() as name:
+        for words in (["--help"], ["check", "lggs"], ["prior", "list", "--store", name]):
+            seconds = median(timed(partial(command, *words)) for _ in range(5))
+            print(f"lggs {' '.join(words[:2])}: {seconds:.2f} s")
+    for grid, n_coils, is_3d in SCANS:
+        with TemporaryDirectory() as name:
+            visits = [simulate(Path(name, f"{seed}.h5"), grid, n_coils, seed, is_3d) for seed in (0, 1)]
+            print(f"{2 + is_3d}D {grid.shape}, {n_coils} coils: {time_ways_in(*visits, device)}", flush=True)

@@ -29,14 +29,21 @@ def silent(done: int, total: int) -> None:
 def stream_planes(
     work: Callable[[slice], T], shape: tuple[int, ...], device: torch.device, progress: Progress = silent
 ) -> Iterator[T]:
-    """`work` on each batch of a (plane, row, column) stack, in order and as it finishes.
-
-    On a CPU each batch gets one core to itself. Threads that share one small operation instead mostly wait
-    for each other, and on a busy machine by orders of magnitude. On a GPU that runs out of memory, `work` is
-    tried again on smaller batches, so it must change nothing before it has all that it needs.
-    """
+    """`work` on each batch of a (plane, row, column) stack, in order and as it finishes."""
     n_planes, rows, columns = shape
     size = max(1, BATCH_PIXELS[device.type] // (rows * columns))
+    return stream_batches(work, n_planes, size, device, progress)
+
+
+def stream_batches(
+    work: Callable[[slice], T], n_planes: int, size: int, device: torch.device, progress: Progress = silent
+) -> Iterator[T]:
+    """On a CPU each batch of `size` planes gets one core to itself.
+
+    Threads that share one small operation instead mostly wait for each other, and on a busy machine by orders
+    of magnitude. On a GPU that runs out of memory, `work` is tried again on smaller batches, so it must be
+    safe to repeat.
+    """
     batches = [slice(start, min(start + size, n_planes)) for start in range(0, n_planes, size)]
     n_threads = torch.get_num_threads()
     n_workers = n_threads if device.type == "cpu" else 1

@@ -11,7 +11,7 @@ from torch import Tensor
 from lggs_core.batches import Progress, silent, stream_planes
 from lggs_core.espirit import upsample_maps
 from lggs_core.kspace import KSpace
-from lggs_core.sense import SenseOperator, subtract_mean
+from lggs_core.sense import SenseOperator, narrowest, subtract_mean
 
 T = TypeVar("T")
 
@@ -41,8 +41,7 @@ class Encoding:
 
     @cached_property
     def _mask(self) -> Tensor:
-        mask = self.kspace.mask
-        return mask[..., :1] if torch.equal(mask.any(-1), mask.all(-1)) else mask
+        return narrowest(self.kspace.mask)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,9 @@ from torch import Tensor
 
 from lggs_core.fourier import PLANE, fft, ifft
 
+BAND_BYTES = 2**21
+"""Of coil images that stay in a core's cache."""
+
 
 @dataclass(frozen=True, eq=False)
 class SenseOperator:
@@ -40,14 +43,23 @@ class SenseOperator:
         Everything is transposed, because a transform along the contiguous axis is several times faster. The
         way back is conjugated, Sᴴ F⁻¹ k = conj(Sᵀ F conj(k)), so that one copy of the maps serves both ways.
         """
-        maps, dim = self._transposed_maps, (-1,) if self.mask.shape[-1] == 1 else PLANE
-        kspace = torch.fft.fftn(_spread(maps, image.mT.contiguous()), dim=dim)
-        torch.view_as_real(kspace).mul_(self._transfer)
-        return _combine(maps, torch.fft.fftn(kspace, dim=dim)).conj_physical_().mT
+        dim = (-1,) if self._has_whole_readout else PLANE
+        images, parts = image.mT.contiguous().split(self._bands[0].shape[-2], -2), []
+        for maps, band in zip(self._bands, images, strict=True):
+            kspace = torch.fft.fftn(_spread(maps, band), dim=dim)
+            torch.view_as_real(kspace).mul_(self._transfer)
+            parts.append(_combine(maps, torch.fft.fftn(kspace, dim=dim)))
+        return torch.cat(parts, -2).conj_physical_().mT
+
+    @property
+    def _has_whole_readout(self) -> bool:
+        return self.mask.shape[-1] == 1
 
     @cached_property
-    def _transposed_maps(self) -> Tensor:
-        return self.maps.mT.contiguous()
+    def _bands(self) -> list[Tensor]:
+        """The transposed maps. A whole readout leaves columns independent, so a CPU takes a few at a time."""
+        n_bands = -(-self.maps.nbytes // BAND_BYTES) if self._has_whole_readout and self.maps.is_cpu else 1
+        return [band.contiguous() for band in self.maps.mT.chunk(n_bands, -2)]
 
     @cached_property
     def _transfer(self) -> Tensor:
@@ -76,6 +88,11 @@ def _spread(maps: Tensor, image: Tensor) -> Tensor:
 
 def _combine(maps: Tensor, coil_images: Tensor) -> Tensor:
     return (maps * coil_images[:, None]).sum(2)
+
+
+def narrowest(mask: Tensor) -> Tensor:
+    """A single column of `mask` (plane, row, column) if every line that it has is whole."""
+    return mask[..., :1] if torch.equal(mask.any(-1), mask.all(-1)) else mask
 
 
 def by_column(image: Tensor) -> Tensor:

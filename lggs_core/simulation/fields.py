@@ -1,5 +1,7 @@
 """Random fields and blurs, the raw material of simulated images."""
 
+from functools import cache
+
 import numpy as np
 import torch
 from numpy.random import Generator
@@ -23,8 +25,16 @@ def log_uniform(rng: Generator, low: float, high: float) -> float:
 
 def stretch(coarse: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Real (..., row, column) images, smoothly enlarged to `shape`."""
-    planes = coarse.reshape(1, -1, *coarse.shape[-2:])
-    return F.interpolate(planes, shape, mode="bicubic", align_corners=True).view(*coarse.shape[:-2], *shape)
+    rows, columns = map(_enlarging, shape, coarse.shape[-2:])
+    return rows @ coarse @ columns.T
+
+
+@cache
+def _enlarging(n: int, n_coarse: int) -> Tensor:
+    """(n, n_coarse): cubic interpolation, which is much faster as a product."""
+    return F.interpolate(torch.eye(n_coarse)[None, None], (n, n_coarse), mode="bicubic", align_corners=True)[
+        0, 0
+    ]
 
 
 def smooth_field(rng: Generator, shape: tuple[int, ...], cell: float) -> Tensor:

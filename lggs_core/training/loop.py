@@ -1,13 +1,11 @@
 """The training loop."""
 
 import time
-import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import cast
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lggs_core.errors import LggsError
 from lggs_core.network.model import Network
@@ -19,6 +17,7 @@ from lggs_core.training.objective import Objective
 from lggs_core.training.optimisers import Optimisers, learning_rate
 from lggs_core.training.recipe import Recipe
 from lggs_core.training.run_folder import RunFolder
+from lggs_core.training.step import made_fast
 from lggs_core.training.validation import validate
 
 N_CHECKPOINTS = 20
@@ -65,7 +64,7 @@ def train(
         return folder.weights
     validation = validation_batches(recipe, data, device) if ranks.rank() == 0 else []
     batches = training_batches(recipe, data, device, step)
-    objective = ranks.in_parallel(_made_fast(Objective(network, recipe.lesion_weight), next(batches)))
+    objective = ranks.in_parallel(made_fast(Objective(network, recipe.lesion_weight), next(batches)))
 
     start, saved_at, history = time.perf_counter() - seconds, seconds, []
     while (done := progress()) < 1:
@@ -83,18 +82,6 @@ def train(
             if ranks.rank() == 0:
                 log(_record(folder, step, seconds, learning_rate(recipe, done), recent, validation))
     return folder.weights
-
-
-def _made_fast(objective: Objective, sample: Examples) -> nn.Module:
-    """On a GPU, fuse the pointwise work and replay each step as one graph: launches would cost the most."""
-    if not sample.centred.is_cuda:
-        return objective
-    torch.backends.cudnn.benchmark = True
-    torch.set_float32_matmul_precision("high")
-    warnings.filterwarnings("ignore", "The AccumulateGrad node's stream")  # capture has a stream of its own
-    for part in objective.network.children():
-        part.compile(dynamic=False)
-    return cast(nn.Module, torch.cuda.make_graphed_callables(objective, tuple(sample)))
 
 
 def _record(

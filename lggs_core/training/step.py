@@ -6,8 +6,10 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from lggs_core.batches import map_planes
+from lggs_core.batches import stream_batches
 from lggs_core.network.forms import compile_parts, fuse
+from lggs_core.network.model import Network
+from lggs_core.sense import narrowest
 from lggs_core.training.examples import Examples
 from lggs_core.training.objective import Objective
 
@@ -15,7 +17,8 @@ from lggs_core.training.objective import Objective
 def made_fast(objective: Objective, sample: Examples) -> nn.Module:
     """A module with the same loss and gradients, for batches like `sample`."""
     if sample.centred.is_cpu:
-        fuse(objective.network)
+        if isinstance(objective.network, Network):  # and not a baseline to compare with
+            fuse(objective.network)
         return _ByCore(objective)
     # On a GPU, launches would cost the most, so each step is replayed as one graph.
     torch.backends.cudnn.benchmark = True
@@ -26,7 +29,7 @@ def made_fast(objective: Objective, sample: Examples) -> nn.Module:
 
 
 class _ByCore(nn.Module):
-    """Each core takes a few examples through both passes, so only those in hand hold any features."""
+    """Each core takes one example at a time through both passes, so only those hold any features."""
 
     def __init__(self, objective: nn.Module) -> None:
         super().__init__()
@@ -34,14 +37,15 @@ class _ByCore(nn.Module):
 
     def forward(self, *fields: Tensor) -> Tensor:
         learned = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        n_examples, *_, rows, columns = fields[0].shape
+        batch = Examples(*fields)
 
         @torch.enable_grad()
-        def share(some: slice) -> tuple[Tensor, ...]:
-            loss = self.objective(*(field[some] for field in fields)) * (some.stop - some.start) / n_examples
+        def share(one: slice) -> tuple[Tensor, ...]:
+            example = Examples(*(field[one] for field in batch))
+            loss = self.objective(*example._replace(mask=narrowest(example.mask))) / len(batch.mask)
             return loss.detach(), *torch.autograd.grad(loss, learned)
 
-        shares = map_planes(share, (n_examples, rows, columns), fields[0].device)
+        shares = stream_batches(share, len(batch.mask), 1, batch.mask.device)
         loss, *gradients = map(sum, zip(*shares, strict=True))
         return _Differentiated.apply(loss, gradients, *learned)
 

@@ -102,3 +102,10 @@ def test_partial_fourier_restores_edges(missing):
 def test_a_symmetric_band_is_left_alone():
     image = random(64)
     assert complete(image, hann(64, 40) > 0, 0) is image
+
+
+def test_the_normal_operator_is_the_same_band_by_band(monkeypatch):
+    monkeypatch.setattr("lggs_core.sense.BAND_BYTES", 4000)
+    e, image = operator(9, 13, 2, True), random(2, 2, 9, 13)
+    assert e.maps.nbytes > 3 * 4000
+    torch.testing.assert_close(e.normal(image), e.adjoint(e.forward(image)))

@@ -43,18 +43,25 @@ def _member(
 @kernel
 def _forward(own: Array, guide: Array, offsets: Array, adjacency: Array, pooled: Array) -> None:
     n_channels, n_images, n_pixels = pooled.shape
-    total = np.empty(CHUNK, np.float32)
+    n_sources = guide.shape[1] // n_images
+    total, energy = np.empty(CHUNK, np.float32), np.empty(CHUNK + offsets[-1], np.float32)
     for image, chunk, channel in np.ndindex(n_images, -(-n_pixels // CHUNK), n_channels):
         start = chunk * CHUNK
         root = pooled[channel, image, start : start + CHUNK]
-        total[:] = TINY
-        for member in range(adjacency.shape[1]):
-            weight = adjacency[image, member, start:]
-            re, im = _member(own, guide, offsets, member, channel, image, start, len(root))
-            for p in range(len(root)):
-                total[p] += weight[p] * (get(re, p) * get(re, p) + get(im, p) * get(im, p))
+        re, im = parts(own, channel, image, start, len(root))
+        weight = adjacency[image, 0, start:]
         for p in range(len(root)):
-            put(root, p, np.sqrt(total[p]))
+            total[p] = weight[p] * (get(re, p) * get(re, p) + get(im, p) * get(im, p))
+        for source in range(n_sources):
+            re, im = parts(guide, channel, image * n_sources + source, start, len(root) + offsets[-1])
+            for p in range(len(re)):
+                energy[p] = get(re, p) * get(re, p) + get(im, p) * get(im, p)
+            for o in range(len(offsets)):
+                weight, member = adjacency[image, 1 + o * n_sources + source, start:], energy[offsets[o] :]
+                for p in range(len(root)):
+                    total[p] += weight[p] * member[p]
+        for p in range(len(root)):
+            put(root, p, np.sqrt(total[p] + TINY))
 
 
 @kernel

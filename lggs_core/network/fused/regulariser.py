@@ -62,7 +62,7 @@ class FusedRegulariser:
         return _mix(grouping.w_beta.to(self.dtype), pooled), adjacency
 
     def _banks(self, filters: Tensor) -> tuple[Tensor, ...]:
-        return filters.flatten(2).to(self.dtype).unbind()
+        return filters.flatten(2).to(self.dtype).contiguous().unbind()
 
 
 def _mix(matrix: Tensor, code: Tensor, onto: Tensor | None = None) -> Tensor:
