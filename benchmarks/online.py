@@ -1,7 +1,6 @@
-"""A real `lggs serve` process on loopback, fed simulated scans. Linux only, as it reads /proc.
+"""The memory of a real `lggs serve` process over many simulated scans. Linux only, as it reads /proc.
 
-python -m benchmarks.online memory [--scans 200]
-python -m benchmarks.online paced [--seconds 60] [--device cuda]
+python -m benchmarks.online [--scans 200]
 """
 
 import argparse
@@ -42,10 +41,8 @@ class Running:
 
 @dataclass(frozen=True)
 class Timing:
-    sending_s: float
     images_s: list[float]
-    closed_s: float
-    """Like `images_s`, from the last readout."""
+    """From the last readout."""
 
     is_guided: bool
 
@@ -82,15 +79,13 @@ def send(server: Running, path: Path, seconds: float = 0, subject: str = "P") ->
         sent_at.append(time.perf_counter())
 
     with open_scan(path) as scan:
-        first, start = opening(scan, "lggs", {"subject": subject}), time.perf_counter()
+        first = opening(scan, "lggs", {"subject": subject})
         readouts = noting_the_end(timed_readouts(scan, duration_s=seconds))
         for image in exchange(("127.0.0.1", server.port), first, readouts):
             arrivals.append(time.perf_counter())
             labels.add(image.meta["SequenceDescriptionAdditional"])
     (end,) = sent_at
-    return Timing(
-        end - start, [t - end for t in arrivals], time.perf_counter() - end, labels == {"LGGS_GUIDED"}
-    )
+    return Timing([t - end for t in arrivals], labels == {"LGGS_GUIDED"})
 
 
 def memory(server: Running, folder: Path, n_scans: int) -> None:
@@ -109,28 +104,10 @@ def memory(server: Running, folder: Path, n_scans: int) -> None:
     print(f"{n_guided} of {n_scans} guided; after the first tenth {slope_kb:+.0f} kB a scan")
 
 
-def paced(server: Running, folder: Path, seconds: float) -> None:
-    small, grid = axial_grid(4, pixel_mm=1.7), axial_grid(48)
-    for seed in (0, 1):  # so that nothing is still to be imported
-        send(server, simulate(folder / "scan.h5", small, 4, seed), subject="Warm")
-    send(server, simulate(folder / "scan.h5", grid, 12, 0))
-    timing = send(server, simulate(folder / "scan.h5", grid, 12, 1), seconds)
-    print(
-        f"{grid.shape}, 12 coils, 8×, guided {timing.is_guided}, sent in {timing.sending_s:.2f} s. After the "
-        f"last readout: first image {timing.images_s[0]:.2f} s, last {timing.images_s[-1]:.2f} s, "
-        f"CLOSE {timing.closed_s:.2f} s. Peak memory {server.status('VmHWM') / 1e6:.2f} GB"
-    )
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["memory", "paced"])
     parser.add_argument("--scans", type=int, default=200)
-    parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--device", default="cpu")
     chosen = parser.parse_args()
     with TemporaryDirectory() as name, serving(Path(name, "store"), chosen.device) as running:
-        if chosen.what == "memory":
-            memory(running, Path(name), chosen.scans)
-        else:
-            paced(running, Path(name), chosen.seconds)
+        memory(running, Path(name), chosen.scans)

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from lggs_core.fourier import PLANE, fft, ifft
+from lggs_core.fourier import PLANE, convolution_length, fft, ifft
 
 BAND_BYTES = 2**21
 """Of coil images that stay in a core's cache."""
@@ -44,27 +45,40 @@ class SenseOperator:
         way back is conjugated, Sᴴ F⁻¹ k = conj(Sᵀ F conj(k)), so that one copy of the maps serves both ways.
         """
         dim = (-1,) if self._has_whole_readout else PLANE
-        images, parts = image.mT.contiguous().split(self._bands[0].shape[-2], -2), []
+        images, parts = self._transposed(image).split(self._bands[0].shape[-2], -2), []
         for maps, band in zip(self._bands, images, strict=True):
             kspace = torch.fft.fftn(_spread(maps, band), dim=dim)
             torch.view_as_real(kspace).mul_(self._transfer)
             parts.append(_combine(maps, torch.fft.fftn(kspace, dim=dim)))
-        return torch.cat(parts, -2).conj_physical_().mT
+        return torch.cat(parts, -2)[..., : image.shape[-2]].conj_physical().mT
 
     @property
     def _has_whole_readout(self) -> bool:
         return self.mask.shape[-1] == 1
 
     @cached_property
+    def _n_rows(self) -> int:
+        """With any zeros that make the transform quicker."""
+        return convolution_length(self.mask.shape[1]) if self._has_whole_readout else self.mask.shape[1]
+
+    def _transposed(self, array: Tensor) -> Tensor:
+        n_zeros = self._n_rows - array.shape[-2]
+        return (F.pad(array.mT, (0, n_zeros)) if n_zeros else array.mT).contiguous()
+
+    @cached_property
     def _bands(self) -> list[Tensor]:
         """The transposed maps. A whole readout leaves columns independent, so a CPU takes a few at a time."""
-        n_bands = -(-self.maps.nbytes // BAND_BYTES) if self._has_whole_readout and self.maps.is_cpu else 1
-        return [band.contiguous() for band in self.maps.mT.chunk(n_bands, -2)]
+        maps = self._transposed(self.maps)
+        n_bands = -(-maps.nbytes // BAND_BYTES) if self._has_whole_readout and maps.is_cpu else 1
+        return [band.contiguous() for band in maps.chunk(n_bands, -2)]
 
     @cached_property
     def _transfer(self) -> Tensor:
         """(plane, 1, column, row, part): what masks and conjugates a spectrum, neither centred nor scaled."""
         transfer = torch.fft.ifftshift(self.mask.mT[:, None], PLANE).to(self.maps.real.dtype)
+        if (n := self._n_rows) != transfer.shape[-1]:  # the same point spread function, repeated
+            lags = torch.fft.ifftshift(torch.arange(n, device=transfer.device) - n // 2)
+            transfer = torch.fft.fft(torch.fft.ifft(transfer)[..., lags % transfer.shape[-1]]).real
         return torch.stack([transfer, -transfer], -1) / transfer[0].numel()
 
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 import torch
 
+from benchmarks import bart
 from benchmarks.paper import forms
 from benchmarks.paper.baselines import VariationalNetwork
-from benchmarks.paper.solvers import Bart
 from lggs_core.fourier import fft
 from lggs_core.network.guide import Guide
 from lggs_core.nifti import make_nifti
@@ -39,5 +39,6 @@ def test_the_products_loop_trains_a_baseline(tmp_path, monkeypatch):
 def test_barts_image_lies_on_our_grid(shape):
     image = 1 + torch.rand(shape)
     coils = torch.tensor([0.6, 0.8j])[:, None, None]
-    result = Bart(1e-4)._solve(fft(coils * image)).abs()
+    kspace = fft(coils * image)[None]
+    result = bart.pics(kspace, bart.ecalib(kspace), 1e-4).abs()
     assert torch.corrcoef(torch.stack([result.flatten(), image.flatten()]))[0, 1] > 0.9

@@ -104,8 +104,9 @@ def test_a_symmetric_band_is_left_alone():
     assert complete(image, hann(64, 40) > 0, 0) is image
 
 
-def test_the_normal_operator_is_the_same_band_by_band(monkeypatch):
+@pytest.mark.parametrize("rows", [9, 29, 62])
+def test_the_normal_operator_is_the_same_in_bands_and_with_a_large_prime(rows, monkeypatch):
     monkeypatch.setattr("lggs_core.sense.BAND_BYTES", 4000)
-    e, image = operator(9, 13, 2, True), random(2, 2, 9, 13)
+    e, image = operator(rows, 13, 2, True), random(2, 2, rows, 13)
     assert e.maps.nbytes > 3 * 4000
     torch.testing.assert_close(e.normal(image), e.adjoint(e.forward(image)))
