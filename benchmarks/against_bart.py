@@ -53,9 +53,9 @@ class BartsMaps:
         self.image = bart.pics(kspace, maps, 0.001).abs().numpy()
         self.seconds["all"] = time.perf_counter() - start
         # The network expects our phase, and maps in the air too, where BART has none.
-        ours = upsample_maps(encoded.maps[:, :1], kspace.shape[2:])[:, 0]
-        turned = maps * (maps.conj() * ours).sum(1, keepdim=True).sgn()
-        return replace(encoded, maps=turned.where(maps.any(1, keepdim=True), ours)[:, None])
+        ours = upsample_maps(encoded.maps[:, :1], kspace.shape[2:])
+        turned = maps * (maps.conj() * ours).sum(2, keepdim=True).sgn()
+        return replace(encoded, maps=turned.where(maps.any(2, keepdim=True), ours))
 
 
 def compare(pair: Path, folder: Path) -> None:

@@ -10,15 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lggs_core.sense import merge_sets
 
-def ecalib(kspace: Tensor) -> Tensor:
-    """One set of ESPIRiT maps from k-space, both (plane, coil, row, column)."""
-    return _each_plane("ecalib -m1", kspace)
+
+def ecalib(kspace: Tensor, n_sets: int = 1) -> Tensor:
+    """ESPIRiT maps (plane, set, coil, row, column) from k-space (plane, coil, row, column)."""
+    return _each_plane(f"ecalib -m{n_sets}", kspace).unflatten(1, (n_sets, -1))
 
 
 def pics(kspace: Tensor, maps: Tensor, weight: float) -> Tensor:
     """The L1-wavelet image (plane, row, column), from the maps of `ecalib`."""
-    image = _each_plane(f"pics -S -l1 -r{weight} -i100", kspace, maps)[:, 0]
+    image = merge_sets(_each_plane(f"pics -S -l1 -r{weight} -i100", kspace, maps))
     rows, columns = image.shape[1:]
     return image.roll((-(rows % 2), -(columns % 2)), (1, 2))  # its centre of an odd axis is one further
 
@@ -30,7 +32,8 @@ def _each_plane(command: str, *inputs: Tensor) -> Tensor:
     def run(*planes: Tensor) -> Tensor:
         with TemporaryDirectory() as folder:
             for n, plane in enumerate(planes):
-                Path(folder, f"{n}.hdr").write_text(f"# Dimensions\n{columns} {rows} 1 {n_coils}\n")
+                n_sets = len(plane) if plane.ndim == 4 else 1
+                Path(folder, f"{n}.hdr").write_text(f"# Dimensions\n{columns} {rows} 1 {n_coils} {n_sets}\n")
                 plane.numpy().tofile(Path(folder, f"{n}.cfl"))
             words = ["bart", *command.split(), *map(str, range(len(planes))), "result"]
             subprocess.run(words, cwd=folder, env=one_thread, check=True, capture_output=True)
