@@ -1,7 +1,8 @@
 """The training loop."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -38,6 +39,18 @@ def initial_network(recipe: Recipe) -> Network:
     return network
 
 
+@contextmanager
+def _memory_explained() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise LggsError(
+            "the GPU's free memory cannot hold a training step: set gradient_checkpointing to true, "
+            "or lower batch_size or pool_size"
+        ) from error
+
+
+@_memory_explained()
 def train(
     recipe: Recipe,
     data: Path,

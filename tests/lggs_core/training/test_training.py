@@ -75,6 +75,15 @@ def test_a_run_that_diverges_says_so_and_writes_no_weights(data, tmp_path):
     assert not (tmp_path / "weights.safetensors").exists()
 
 
+def test_a_step_that_outgrows_the_gpu_names_the_remedies(data, tmp_path, monkeypatch):
+    def outgrow(*arguments):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr("lggs_core.training.loop.made_fast", lambda objective, sample: outgrow)
+    with pytest.raises(LggsError, match=r"gradient_checkpointing.*batch_size"):
+        train(recipe(tmp_path), data, tmp_path, CPU)
+
+
 @pytest.mark.parametrize("name", ["guided", "unguided"])
 def test_the_shipped_weights_are_fine_tuned_by_name(tmp_path, name):
     (tmp_path / "tune.yaml").write_text(
