@@ -305,6 +305,19 @@ def test_text_stays_text_and_names_no_patient(browser, show, tmp_path):
     assert not re.search("Doe|Jane|ID4711|1961|Study-0815|" + re.escape(str(tmp_path)), text)
 
 
+def test_the_index_fits_a_small_window(browser, guided, tmp_path):
+    report = guided[1].report.as_dict()
+    (volume,) = report["volumes"]
+    volumes = [volume, volume | {"method": "L1-wavelet compressed sensing", "effective_acceleration": 12.5}]
+    write_index(
+        tmp_path / "index.html", [Row("P1_2026_july_scan", report | {"volumes": volumes}, None, None)]
+    )
+    browser.show(tmp_path / "index.html")
+    browser.execute_script("document.body.style.width = '1185px'")  # 1200 with a scroll bar
+    card = browser.one(".scroll")
+    assert card.get_property("scrollWidth") == card.get_property("clientWidth")
+
+
 def test_the_index_puts_doubts_first_and_links_to_any_name(browser, guided, tmp_path):
     fine = guided[1].report.as_dict()
     names = ["javascript:alert(1)", "a#b?c %41 ü" + MARKUP]
