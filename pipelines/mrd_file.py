@@ -17,6 +17,7 @@ from gadgets.assembly.flags import refuse_compressed
 from gadgets.header import Header, parse_header
 from gadgets.items import Readouts
 from lggs_core.errors import LggsError
+from pipelines.endless_reads import reading
 
 BLOCK_SIZE = 128
 
@@ -25,6 +26,7 @@ BLOCK_SIZE = 128
 class Scan:
     header: Header
     _records: h5py.Dataset
+    _path: Path
 
     @property
     def n_readouts(self) -> int:
@@ -34,7 +36,8 @@ class Scan:
         """In the order of the file. A block also ends where the numbers of coils or samples change."""
         for start in range(0, self.n_readouts, block_size):
             try:
-                records = self._records[start : start + block_size]
+                with reading(self._path):
+                    records = self._records[start : start + block_size]
             except OSError:
                 raise LggsError(f"the file is damaged or truncated from readout {start} on") from None
             heads = records["head"]
@@ -62,10 +65,12 @@ def open_scan(path: Path | str, group: str | None = None) -> Iterator[Scan]:
 
     Messages leave the path out, since file names often carry the patient's name.
     """
-    with _open(Path(path)) as file:
+    with _open(path := Path(path)) as file:
         try:
-            chosen = _raw_group(file, group)
-            scan = Scan(parse_header(_xml(chosen)), chosen["data"])
+            with reading(path):
+                chosen = _raw_group(file, group)
+                xml = _xml(chosen)
+            scan = Scan(parse_header(xml), chosen["data"], path)
         except (OSError, KeyError, RuntimeError):
             raise LggsError("the file is damaged or truncated: its HDF5 structure cannot be read") from None
         yield scan

@@ -2,11 +2,14 @@
 
 import atexit
 import gc
+import os
 import sys
+from pathlib import Path
 
 import typer
 
 from lggs_core.errors import LggsError
+from pipelines import endless_reads
 from pipelines.cli import evaluation, online, pipeline, prior, recon, research, training
 from pipelines.cli.terminal import printable
 
@@ -33,7 +36,16 @@ app.add_typer(prior.app, name="prior")
 
 def main() -> None:
     atexit.register(gc.freeze)  # or Python's last act is to collect all of PyTorch's objects, one by one
+    endless_reads.watch(_give_up)
     try:
         app(prog_name="lggs")
     except (LggsError, OSError) as error:
         sys.exit(f"error: {printable(str(error))}")
+
+
+def _give_up(scan: Path) -> None:
+    from rich.console import Console
+
+    Console(stderr=True).show_cursor()  # a progress bar has hidden it
+    typer.echo(printable(f"error: {scan}: the file is damaged: HDF5 never finishes reading it"), err=True)
+    os._exit(1)

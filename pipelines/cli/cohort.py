@@ -16,6 +16,7 @@ from pipelines.cohort.run import Outcome, run_cohort
 from pipelines.cohort.workers import local_workers
 from pipelines.outputs.files import check_writable, suffix_of
 from pipelines.outputs.spreadsheet import write_csv
+from pipelines.report.rendering import check_page
 
 SOME_FAILED = 3
 """An exit status: 1 means that there is no result at all, and 2 is for a mistyped command."""
@@ -27,7 +28,7 @@ def check_places(folder: Path, report: Path | None, given: list[Path]) -> None:
         raise LggsError("with several scans, the output is a folder; --format chooses the kind of file")
     for file in filter(None, (folder / summary.CSV_NAME, report)):
         if folder.exists() or file.parent.resolve() != folder.resolve():  # else it is about to be made
-            check_writable(file, given)
+            (check_page if file.suffix.lower() == ".html" else check_writable)(file, given)
 
 
 def recon_cohort(

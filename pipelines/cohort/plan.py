@@ -5,11 +5,12 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
 from gadgets.header import Header
+from gadgets.noise_store import named_noise_id
 from lggs_core.errors import LggsError
 from pipelines.cohort.manifest import Entry, is_manifest, read_manifest
 from pipelines.cohort.survey import Survey
@@ -54,10 +55,8 @@ def list_scans(given: Iterable[Path], subject: str | None, warn: Callable[[str],
     scans: dict[Path, Scan] = {}
     for place in given:
         for each in _entries(place, warn):
-            entry, path = (
-                Entry(each.path, each.subject or subject, each.date),
-                Path(os.path.realpath(each.path)),
-            )
+            entry = replace(each, subject=each.subject or subject)
+            path = Path(os.path.realpath(each.path))
             first = scans.setdefault(path, Scan(entry, path, place.is_dir())).entry
             if (first.subject, first.date) != (entry.subject, entry.date):
                 raise LggsError(f"{entry.path} is listed twice, with different subjects or dates")
@@ -91,6 +90,19 @@ def name_results(scans: list[Scan]) -> None:
             raise LggsError(
                 f"the results of {first.entry.path} and {others[0].entry.path} would have one name"
             )
+
+
+def date_noise(scans: list[Scan]) -> None:
+    """Noise counts only on its own day, so it follows the scans that a manifest moves to another."""
+    moved = {
+        (named_noise_id(scan.survey.header), scan.survey.header.date): scan.entry.date
+        for scan in scans
+        if scan.entry.date
+    }
+    for scan in scans:
+        if scan.is_noise and not scan.entry.date:
+            header = scan.survey.header
+            scan.entry = replace(scan.entry, date=moved.get((header.measurement_id, header.date)))
 
 
 def by_subject(scans: list[Scan]) -> list[list[Scan]]:

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, TypeVar
 
 from lggs_core.errors import LggsError
@@ -84,7 +85,7 @@ class _Child:
             raise LggsError(_cause_of_death(self.end())) from None
         if not is_sound:
             self.end()
-        if error:
+        if error is not None:
             raise LggsError(error)
         return result
 
@@ -120,7 +121,7 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _answer(folder: str, n_threads: int, task: Callable, arguments: tuple) -> tuple[Any, str | None, bool]:
+def _answer(folder: Path, n_threads: int, task: Callable, arguments: tuple) -> tuple[Any, str | None, bool]:
     """The result or the error, and whether this process can be trusted with another task."""
     import torch
 

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from gadgets.context import Progress
-from gadgets.noise_store import named_noise_id
 from lggs_core.errors import LggsError
 from pipelines.cohort import corrections, plan
 from pipelines.cohort.job import Job
 from pipelines.cohort.plan import Scan
 from pipelines.cohort.processes import RunError
 from pipelines.cohort.record import Record
-from pipelines.cohort.survey import survey
+from pipelines.cohort.survey import survey_or_die
 from pipelines.cohort.visit import visit
 from pipelines.cohort.workers import Workers
 from pipelines.outputs.files import make_folder
@@ -56,9 +55,8 @@ def run_cohort(
         progress("Scans", 0, len(scans))
         noise = [scan for scan in scans if scan.is_noise]
         workers.for_each(run_in_order, plan.grouped(noise, lambda scan: scan.survey.header.measurement_id))
-        workers.for_each(
-            run_in_order, sorted(subjects, key=len, reverse=True)
-        )  # the longest must start early
+        # The longest must start early.
+        workers.for_each(run_in_order, sorted(subjects, key=len, reverse=True))
     except RunError as error:
         raise LggsError(str(error)) from error
     return [outcomes[scan] for scan in sorted(scans, key=plan.turn)]
@@ -70,7 +68,7 @@ def _surveyed(scans: list[Scan], workers: Workers, progress: Progress) -> list[S
 
     def look(scan: Scan) -> None:
         try:
-            found = workers.call(survey, scan.path, workers.job.folder, scan.is_from_folder)
+            found = workers.call(survey_or_die, scan.path, workers.job.folder, scan.is_from_folder)
             is_raw[scan], scan.survey = found is not None, found or scan.survey
         except LggsError as error:
             is_raw[scan], scan.error = True, str(error)
@@ -86,11 +84,11 @@ def _prepare(scans: list[Scan], job: Job, ids_may_differ: bool) -> list[list[Sca
     """Each subject's scans in order; those that might get or become a wrong prior now have an error."""
     plan.name_results(scans)
     plan.refuse_contradicting_copies(scans)
-    _date_noise(scans)
+    plan.date_noise(scans)
     subjects = plan.by_subject(scans)
     if not ids_may_differ:
         merged = list(filter(plan.merges_patients, subjects))
-        if merged == subjects:
+        if merged and merged == subjects:
             raise LggsError(_MERGED)
         for chain in merged:
             _refuse(chain, _MERGED)
@@ -114,19 +112,6 @@ def _prepare(scans: list[Scan], job: Job, ids_may_differ: bool) -> list[list[Sca
 def _refuse(scans: list[Scan], error: str) -> None:
     for scan in scans:
         scan.error = scan.error or error
-
-
-def _date_noise(scans: list[Scan]) -> None:
-    """Noise counts only on its own day, so it follows the scans that a manifest moves to another."""
-    moved = {
-        (named_noise_id(scan.survey.header), scan.survey.header.date): scan.entry.date
-        for scan in scans
-        if scan.entry.date
-    }
-    for scan in scans:
-        if scan.is_noise and not scan.entry.date:
-            header = scan.survey.header
-            scan.entry = replace(scan.entry, date=moved.get((header.measurement_id, header.date)))
 
 
 def _run(scan: Scan, earlier: list[Scan], later: list[Scan], workers: Workers) -> Outcome:

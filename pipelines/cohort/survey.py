@@ -1,6 +1,7 @@
 """A first look at a file: whose it is, when it was acquired, and which raw data it holds."""
 
 import signal
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from gadgets.header import Header
 from pipelines.cohort.record import Record, stamp_of
 
 STALL_S = 300
-"""HDF5 loops for ever on some damaged files. Only a signal that ends the process stops that."""
+"""A damaged file or a disk that does not answer can hold HDF5 for ever, unless a signal ends the process."""
 
 
 @dataclass(frozen=True)
@@ -22,16 +23,19 @@ class Survey:
     """Of its first imaging or reference line; zero for a noise measurement, which has none."""
 
 
-def survey(path: Path, folder: Path, may_be_result: bool) -> Survey | None:
-    """None for an earlier run's result. A file is read to its end only if `folder` does not know it."""
+def survey_or_die(path: Path, folder: Path, may_be_result: bool) -> Survey | None:
+    """`survey`, for a process that has no other work to lose."""
     signal.alarm(STALL_S)
     try:
-        return _survey(path, folder, may_be_result)
+        return survey(path, folder, may_be_result, lambda: signal.alarm(STALL_S))
     finally:
         signal.alarm(0)
 
 
-def _survey(path: Path, folder: Path, may_be_result: bool) -> Survey | None:
+def survey(
+    path: Path, folder: Path, may_be_result: bool, on_block: Callable[[], object] = lambda: None
+) -> Survey | None:
+    """None for an earlier run's result. A file is read to its end only if `folder` does not know it."""
     from pipelines.mrd_file import open_scan
     from pipelines.outputs.mrd import holds_only_images
 
@@ -42,7 +46,7 @@ def _survey(path: Path, folder: Path, may_be_result: bool) -> Survey | None:
     fingerprint, n_coils = Fingerprint(), 0
     with open_scan(path) as scan:
         for block in scan.readouts():
-            signal.alarm(STALL_S)
+            on_block()
             fingerprint.add(block.data.numpy())
             if not n_coils and is_line(block.heads).any():
                 n_coils = block.data.shape[1]

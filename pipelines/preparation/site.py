@@ -48,6 +48,7 @@ def prepare(
     # The store holds patients' images too, so it lies in the same private place.
     with TemporaryDirectory(prefix=".store-", dir=output) as store:
         usable = [scan for scan in scans if run.surveyed(scan, Path(store))]
+        cohort.date_noise(usable)
         run.folder.hold_out_someone({scan.subject for scan in usable if scan.subject and not scan.is_noise})
         for scan in usable:
             if scan.is_noise:

@@ -150,6 +150,21 @@ def test_noise_follows_a_manifests_date_and_a_scan_is_redone_once_its_noise_turn
     assert "not whitened" not in printed
 
 
+def test_a_cohort_may_be_all_noise(lggs, tmp_path):
+    scan = simulate()
+    for n in (3, 4):
+        scan[scan.flagged(19)].with_xml("9012_7", f"9012_{n}").write(tmp_path / f"{n}.h5")
+    assert "2 done" in lggs("recon 3.h5 4.h5 -o out")
+
+
+def test_a_foreign_page_stops_a_cohort_before_it_starts(lggs, first_visit, tmp_path):
+    (tmp_path / "mine.html").write_text("<p>Notes")
+    assert "not an earlier report" in lggs(
+        "recon -o out --report mine.html", first_visit.path, first_visit.path, fails=True
+    )
+    assert not (tmp_path / "out").exists()
+
+
 def test_one_scans_page(lggs, first_visit, tmp_path):
     lggs("recon -o out.nii --report page.html", first_visit.path)
     assert "coil combination" in (tmp_path / "page.html").read_text()

@@ -20,6 +20,7 @@ from pipelines.cli import app
 from pipelines.preparation.folder import PreparedFolder
 from pipelines.preparation.site import prepare
 from tests.pipelines.visits import MOVED, visit
+from tests.raw_scans import simulate
 
 SMALL, TALL = axial_grid(4, pixel_mm=1.6), axial_grid(3, pixel_mm=0.8)
 NAMES = "Doe-4711", "Roe-0815", "Poe-1809"
@@ -133,6 +134,15 @@ def test_images_in_a_manifest_pair_up_by_its_dates(tmp_path):
 
     brain.earlier[0].zero_()  # so that a guide simulated from today's image would show
     assert simulate_examples(rng, brain, False, NetworkConfig()).guide.abs().mean() < 0.1
+
+
+def test_noise_follows_a_manifests_date(tmp_path):
+    scan, warnings = simulate(), []
+    scan[scan.flagged(19)].with_xml("9012_7", "9012_3").write(tmp_path / "noise.h5")
+    scan[~scan.flagged(19)].naming_noise("1234_5678_9012_3").write(tmp_path / "a.h5")
+    (tmp_path / "m.csv").write_text("path,subject,date\na.h5,P1,2001-02-03\nnoise.h5,,")
+    outcome = prepare([tmp_path / "m.csv"], tmp_path / "out", validation_share=0, warn=warnings.append)
+    assert (outcome.sides["training"], warnings) == ((1, 1), [])
 
 
 def test_a_patient_keeps_their_side_and_their_guide_when_files_are_added(site, tmp_path):

@@ -35,4 +35,4 @@ class Trap:
 
 def survey_impatiently(path):
     survey.STALL_S = 1
-    return survey.survey(path, path.parent, may_be_result=False)
+    return survey.survey_or_die(path, path.parent, may_be_result=False)
