@@ -10,7 +10,7 @@ from gadgets.items import Frame, Measurement, Reconstruction
 from gadgets.report import Provenance
 from lggs_core.errors import LggsError
 from lggs_core.kspace import to_volume
-from lggs_core.partial_fourier import complete
+from lggs_core.partial_fourier import complete, complete_planes
 from lggs_core.regrid import to_recon_grid
 from lggs_core.sampling import effective_acceleration
 from lggs_core.volume import Volume
@@ -38,7 +38,7 @@ def finish(
     for planes in [torch.cat([*batches])] if frame.is_3d else batches:
         _check_finite(planes)
         if not is_completed:
-            planes = complete(complete(planes, measured.any(1), 1), measured.any(0), 2)
+            planes = complete_planes(planes, measured)
         volume = on_recon_grid(complete(planes, frame.echo, 0) if frame.is_3d else planes, frame, first_slice)
         yield Reconstruction(
             volume=volume, frame=frame, provenance=provenance, first_slice=first_slice, full_scale=top

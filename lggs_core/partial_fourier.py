@@ -28,3 +28,8 @@ def complete(image: Tensor, measured: Tensor, dim: int) -> Tensor:
         estimate = fft((image * phase.conj()).real * phase, (-1,))
         image = ifft(torch.where(missing, estimate, known), (-1,))
     return image.movedim(-1, dim)
+
+
+def complete_planes(planes: Tensor, measured: Tensor) -> Tensor:
+    """`complete` along both axes of (plane, row, column), given what was `measured` (row, column)."""
+    return complete(complete(planes, measured.any(1), 1), measured.any(0), 2)

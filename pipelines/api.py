@@ -13,7 +13,7 @@ from gadgets.report import Report
 from lggs_core.device import pick_device
 from lggs_core.errors import LggsError
 from pipelines.loading.loader import Pipeline, load_pipeline
-from pipelines.mrd_file import Scan, open_scan
+from pipelines.mrd_file import RawFile, open_scan
 from pipelines.outputs.files import Format, check_output, write_images
 from pipelines.runner import run
 from prior_store.exam import usable_date
@@ -100,7 +100,7 @@ def make_context(
     return context
 
 
-def _with_progress(scan: Scan, progress: Progress) -> Iterator[Readouts]:
+def _with_progress(scan: RawFile, progress: Progress) -> Iterator[Readouts]:
     done = 0
     for block in scan.readouts():
         yield block

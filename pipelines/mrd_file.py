@@ -23,7 +23,7 @@ BLOCK_SIZE = 128
 
 
 @dataclass(frozen=True, eq=False)
-class Scan:
+class RawFile:
     header: Header
     _records: h5py.Dataset
     _path: Path
@@ -60,7 +60,7 @@ class Scan:
 
 
 @contextmanager
-def open_scan(path: Path | str, group: str | None = None) -> Iterator[Scan]:
+def open_scan(path: Path | str, group: str | None = None) -> Iterator[RawFile]:
     """Open a raw file read-only. `group` chooses among several scans in one file.
 
     Messages leave the path out, since file names often carry the patient's name.
@@ -70,7 +70,7 @@ def open_scan(path: Path | str, group: str | None = None) -> Iterator[Scan]:
             with reading(path):
                 chosen = _raw_group(file, group)
                 xml = _xml(chosen)
-            scan = Scan(parse_header(xml), chosen["data"], path)
+            scan = RawFile(parse_header(xml), chosen["data"], path)
         except (OSError, KeyError, RuntimeError):
             raise LggsError("the file is damaged or truncated: its HDF5 structure cannot be read") from None
         yield scan

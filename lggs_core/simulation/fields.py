@@ -32,9 +32,8 @@ def stretch(coarse: Tensor, shape: tuple[int, ...]) -> Tensor:
 @cache
 def _enlarging(n: int, n_coarse: int) -> Tensor:
     """(n, n_coarse): cubic interpolation, which is much faster as a product."""
-    return F.interpolate(torch.eye(n_coarse)[None, None], (n, n_coarse), mode="bicubic", align_corners=True)[
-        0, 0
-    ]
+    identity = torch.eye(n_coarse)[None, None]
+    return F.interpolate(identity, (n, n_coarse), mode="bicubic", align_corners=True)[0, 0]
 
 
 def smooth_field(rng: Generator, shape: tuple[int, ...], cell: float) -> Tensor:

@@ -41,9 +41,8 @@ def _lesion(rng: Generator) -> tuple[Tensor, Tensor]:
 
     sizes = ((1, 0), (0, 1), (1, rng.uniform(0.4, 1.4)), (1, 1))[rng.choice(4, p=[0.47, 0.23, 0.13, 0.17])]
     today, before = (contrast * disc(size) for size in sizes)
-    if rng.random() < (
-        0.4 if sizes[0] == sizes[1] else 0.08
-    ):  # it takes up contrast agent, or no longer does
+    # It takes up contrast agent, or no longer does.
+    if rng.random() < (0.4 if sizes[0] == sizes[1] else 0.08):
         rim = disc(1) - disc(max(0, 1 - rng.uniform(1.2, 3) / radius))  # a small one enhances throughout
         uptake = rng.uniform(0.4, 1.5) * rim * (1 + 0.3 * smooth_field(rng, rim.shape, 5)).clamp_min(0)
         if sizes[0] and (not sizes[1] or rng.random() < 0.7):

@@ -79,14 +79,14 @@ def recon(
     from pipelines.cli.cohort import check_places, recon_cohort
     from pipelines.cohort.job import Job
     from pipelines.cohort.plan import list_scans
-    from pipelines.cohort.recipe import Recipe
+    from pipelines.cohort.spec import PipelineSpec
     from prior_store.store import PriorStore
     from prior_store.subjects import checked_subject
 
     listed = list_scans(scans, None if subject is None else checked_subject(subject), warn)
     check_places(output, report, scans)
     job = Job(
-        recipe=Recipe.checked(pipeline, parse_settings(settings)),
+        spec=PipelineSpec.checked(pipeline, parse_settings(settings)),
         folder=output.resolve(),
         store=PriorStore(store).path.resolve(),
         format=output_format or "nifti",
@@ -111,12 +111,10 @@ def _recon_one(
     from pipelines.api import reconstruct
     from pipelines.loading.loader import load_pipeline
     from pipelines.online.pipes import PIPE, reconstruct_piped
-    from pipelines.outputs.files import check_writable
+    from pipelines.outputs.files import ENDINGS, check_writable
 
     chain = load_pipeline(pipeline, parse_settings(settings))
     if output_format != "dicom" and output.is_dir() and scan != PIPE:
-        from pipelines.cohort.job import ENDINGS
-
         output /= scan.stem + ENDINGS[output_format or "nifti"]
     if report:
         check_writable(report, [scan])

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from lggs_core.errors import LggsError
 from pipelines.cohort.job import Job
 from pipelines.cohort.processes import PROCESSES, RunError, one_line
-from pipelines.cohort.recipe import digest_of, loaded
 from pipelines.cohort.record import FOLDER
+from pipelines.cohort.spec import digest_of, loaded
 from pipelines.cohort.workers import Workers
 from pipelines.outputs.files import make_folder
 from prior_store.store import PriorStore
@@ -107,14 +107,14 @@ class _Task:
 
     def __call__(self) -> Any:
         """On a worker. One of Dask's threads stands for one core, unless the site says otherwise."""
-        recipe, n_threads = self.shared.job.recipe, int(os.environ.get("OMP_NUM_THREADS", 1))
+        spec, n_threads = self.shared.job.spec, int(os.environ.get("OMP_NUM_THREADS", 1))
         if self.shared.token not in _checked:  # here and not at the start, since workers come and go
             try:
-                PROCESSES.call(recipe, n_threads, _check_worker, self.shared)
+                PROCESSES.call(spec, n_threads, _check_worker, self.shared)
             except LggsError as error:
                 raise RunError(f"the worker on {os.uname().nodename} cannot take part: {error}") from None
             _checked.add(self.shared.token)
-        return PROCESSES.call(recipe, n_threads, self.task, *self.arguments)
+        return PROCESSES.call(spec, n_threads, self.task, *self.arguments)
 
 
 _checked: set[Path] = set()
@@ -129,7 +129,7 @@ def _check_worker(shared: Shared) -> None:
     unseen += [f"the store {job.store}"] * (_key_id(PriorStore(job.store)) != shared.key_id)
     if unseen:
         raise LggsError(f"it does not see {' or '.join(unseen)}; all must be shared, under the same paths")
-    if digest_of(loaded(job.recipe)) != job.recipe.digest:
+    if digest_of(loaded(job.spec)) != job.spec.digest:
         raise LggsError("its lggs, pipeline or weights differ from this machine's")
     pick_device(job.device)
 

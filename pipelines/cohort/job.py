@@ -4,18 +4,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipelines.cohort.plan import Scan
-from pipelines.cohort.recipe import Recipe
-from pipelines.outputs.files import Format
+from pipelines.cohort.spec import PipelineSpec
+from pipelines.outputs.files import ENDINGS, Format
 from prior_store.store import PriorStore
-
-ENDINGS: dict[Format, str] = {"nifti": ".nii.gz", "mrd": ".h5", "png": ".png", "dicom": ""}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
     """Its paths are absolute and without links, so that they mean the same to every process."""
 
-    recipe: Recipe
+    spec: PipelineSpec
     folder: Path
     store: Path
     format: Format = "nifti"

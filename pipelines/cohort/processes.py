@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from lggs_core.errors import LggsError
-from pipelines.cohort.recipe import Recipe
+from pipelines.cohort.spec import PipelineSpec
 
 T = TypeVar("T")
 
@@ -37,15 +37,15 @@ class Processes:
         self._idle: list[_Child] = []
         self._busy: set[_Child] = set()
 
-    def call(self, recipe: Recipe, n_threads: int, task: Callable[..., T], *arguments: object) -> T:
+    def call(self, spec: PipelineSpec, n_threads: int, task: Callable[..., T], *arguments: object) -> T:
         """`task(*arguments)`. Whatever goes wrong there, a crash included, is an `LggsError` here."""
         with self._lock:
-            while self._idle and not self._idle[-1].can_serve(recipe):
+            while self._idle and not self._idle[-1].can_serve(spec):
                 self._idle.pop().end()
-            child = self._idle.pop() if self._idle else _Child(recipe)
+            child = self._idle.pop() if self._idle else _Child(spec)
             self._busy.add(child)
         try:
-            return child.call(recipe, n_threads, task, arguments)
+            return child.call(spec, n_threads, task, arguments)
         finally:
             with self._lock:
                 self._busy.discard(child)
@@ -62,8 +62,8 @@ PROCESSES = Processes()
 
 
 class _Child:
-    def __init__(self, recipe: Recipe) -> None:
-        self._digest = recipe.digest
+    def __init__(self, spec: PipelineSpec) -> None:
+        self._digest = spec.digest
         self._connection, theirs = Pipe()
         with theirs:
             self.process = subprocess.Popen(
@@ -73,13 +73,13 @@ class _Child:
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
             )
 
-    def can_serve(self, recipe: Recipe) -> bool:
-        """Under another recipe, the code that it has imported may be outdated."""
-        return self.process.poll() is None and recipe.digest == self._digest
+    def can_serve(self, spec: PipelineSpec) -> bool:
+        """Under another digest, the code that it has imported may be outdated."""
+        return self.process.poll() is None and spec.digest == self._digest
 
-    def call(self, recipe: Recipe, n_threads: int, task: Callable[..., T], arguments: tuple) -> T:
+    def call(self, spec: PipelineSpec, n_threads: int, task: Callable[..., T], arguments: tuple) -> T:
         try:
-            self._connection.send((recipe.folder, n_threads, task, arguments))
+            self._connection.send((spec.folder, n_threads, task, arguments))
             result, error, is_sound = self._connection.recv()
         except (EOFError, OSError):
             raise LggsError(_cause_of_death(self.end())) from None

@@ -14,8 +14,8 @@ from lggs_core.errors import LggsError
 from pipelines.api import make_context, reconstruct
 from pipelines.cohort.job import Job
 from pipelines.cohort.plan import Scan
-from pipelines.cohort.recipe import loaded
 from pipelines.cohort.record import Filing, Made, Record, exams_from, name_of, stamp_of
+from pipelines.cohort.spec import loaded
 from prior_store.choice import acquired_before
 from prior_store.exam import NOT_YET, ExamInfo
 from prior_store.store import PriorStore
@@ -76,7 +76,7 @@ def _reconstruct(job: Job, scan: Scan) -> dict[str, Any]:
     return reconstruct(
         scan.path,
         None if scan.is_noise else job.output(scan),
-        pipeline=loaded(job.recipe),
+        pipeline=loaded(job.spec),
         store=job.store,
         subject=scan.entry.subject,
         date=scan.entry.date,
@@ -111,7 +111,7 @@ def _inputs(job: Job, scan: Scan, priors: list[Path]) -> str:
     header = replace(scan.survey.header, date=scan.entry.date or scan.survey.header.date)
     noise = load_noise(scan.survey.n_coils, make_context(header, job.store, None, "cpu"))
     inputs = (
-        (job.recipe.digest, scan.survey.stamp, job.owner(scan), scan.entry.date, bool(scan.entry.subject)),
+        (job.spec.digest, scan.survey.stamp, job.owner(scan), scan.entry.date, bool(scan.entry.subject)),
         noise and (noise.covariance.tolist(), noise.n_samples, noise.dwell_us, noise.bandwidth),
         [(file.name, stamp_of(file)) for file in priors],
     )

@@ -43,7 +43,7 @@ class Workers:
             self._check_running()  # then a failure is our doing, not the file's
 
     def _call(self, task: Callable[..., T], *arguments: object) -> T:
-        return PROCESSES.call(self.job.recipe, max(1, self._n_cores // self._n_at_once), task, *arguments)
+        return PROCESSES.call(self.job.spec, max(1, self._n_cores // self._n_at_once), task, *arguments)
 
     def _interrupt(self) -> None:
         PROCESSES.interrupt()

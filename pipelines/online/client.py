@@ -15,7 +15,7 @@ import numpy as np
 
 from gadgets.assembly import flags
 from lggs_core.errors import LggsError
-from pipelines.mrd_file import Scan
+from pipelines.mrd_file import RawFile
 from pipelines.online.wire import Id, Message, encode, read_messages
 
 TICK_S = 0.0025
@@ -27,7 +27,9 @@ Timed = Iterator[tuple[float, bytes]]
 """Messages, each with the seconds after the start at which it is due."""
 
 
-def opening(scan: Scan, pipeline: str = "default", parameters: Mapping[str, object] | None = None) -> bytes:
+def opening(
+    scan: RawFile, pipeline: str = "default", parameters: Mapping[str, object] | None = None
+) -> bytes:
     """The config, by name or as the text of a local file, then the header and any parameters."""
     if pipeline.endswith(".xml") and Path(pipeline).is_file():
         try:
@@ -42,7 +44,7 @@ def opening(scan: Scan, pipeline: str = "default", parameters: Mapping[str, obje
     )
 
 
-def timed_readouts(scan: Scan, pace: bool = False, duration_s: float = 0) -> Timed:
+def timed_readouts(scan: RawFile, pace: bool = False, duration_s: float = 0) -> Timed:
     """Evenly over `duration_s`, or with `pace` as their time stamps say."""
     due_s, last_stamp = 0.0, None
     for block in scan.readouts():

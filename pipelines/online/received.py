@@ -14,7 +14,7 @@ from gadgets.report import PriorUse, Provenance, Report
 from lggs_core.errors import LggsError
 from lggs_core.geometry import Grid
 from pipelines.api import make_context
-from pipelines.mrd_file import Scan
+from pipelines.mrd_file import RawFile
 from pipelines.outputs.files import Format, write_images
 from pipelines.outputs.mrd import write_messages
 from prior_store.exporting import staged
@@ -29,7 +29,7 @@ class _ServersReport(Report):
 
 
 def save_received(
-    messages: list[ismrmrd.Image], path: Path, kind: Format, scan: Scan, subject: str | None, summary: str
+    messages: list[ismrmrd.Image], path: Path, kind: Format, scan: RawFile, subject: str | None, summary: str
 ) -> list[str]:
     """Returns any warnings of the writer."""
     if kind == "mrd":

@@ -19,6 +19,8 @@ SUFFIXES: dict[str, Format] = {
     ".nii": "nifti",
     ".png": "png",
 }
+ENDINGS: dict[Format, str] = {"nifti": ".nii.gz", "mrd": ".h5", "png": ".png", "dicom": ""}
+"""Of a result that is named after its scan."""
 
 
 def suffix_of(path: Path) -> str:

@@ -12,7 +12,7 @@ from lggs_core.errors import LggsError
 from lggs_core.espirit import upsample_maps
 from lggs_core.fourier import ifft
 from lggs_core.kspace import to_planes
-from lggs_core.partial_fourier import complete
+from lggs_core.partial_fourier import complete, complete_planes
 from lggs_core.sampling import effective_acceleration, is_fully_sampled
 from lggs_core.training.prepared import TISSUE, About, encode
 from pipelines.loading.loader import Pipeline
@@ -76,7 +76,7 @@ def _coil_images(measurement: Measurement) -> Tensor:
     kspace, frame = measurement.kspace, measurement.frame
     measured, images = kspace.mask.any(0), kspace.dense()
     for coil in images.unbind(1):
-        planes = complete(complete(ifft(coil), measured.any(1), 1), measured.any(0), 2)
+        planes = complete_planes(ifft(coil), measured)
         coil.copy_(complete(planes, frame.echo, 0) if frame.is_3d else planes)
     return images
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lggs_core.geometry import Grid
+from lggs_core.metrics import tissue_level
 from prior_store.upright import side, slice_normal, upright
 
 WHITE_PERCENTILE = 99.9
@@ -60,7 +61,7 @@ def as_bytes(layers: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     if "reliance" in layers:
         scaled["reliance"] = layers["reliance"]
     if "disagreement" in layers:
-        tissue = np.median(image[image >= min(image.mean(), image.max())]) or 1
+        tissue = tissue_level(image) or 1
         scaled["disagreement"] = (128 + 127 * layers["disagreement"] / (CHANGE_RANGE * tissue)) / 255
     return {name: np.rint(255 * np.clip(layer, 0, 1)).astype(np.uint8) for name, layer in scaled.items()}
 

@@ -10,7 +10,7 @@ from benchmarks.cohort import pixels_in, summary_in, two_workers, write_cohort
 from lggs_core.errors import LggsError
 from pipelines.cohort import cluster as cluster_module
 from pipelines.cohort.processes import PROCESSES
-from pipelines.cohort.recipe import Recipe
+from pipelines.cohort.spec import PipelineSpec
 from pipelines.loading.loader import SHIPPED
 from prior_store.key import Key
 from prior_store.store import PriorStore
@@ -57,7 +57,9 @@ def test_a_crash_or_a_bug_stops_nothing_else_and_a_rerun_makes_up_for_it(cohort,
 def test_a_file_that_never_yields_is_given_up(cohort, tmp_path):
     os.mkfifo(tmp_path / "scan.h5")
     with pytest.raises(LggsError, match="no progress"):
-        PROCESSES.call(Recipe.checked(str(cohort[0][-1]), {}), 1, survey_impatiently, tmp_path / "scan.h5")
+        PROCESSES.call(
+            PipelineSpec.checked(str(cohort[0][-1]), {}), 1, survey_impatiently, tmp_path / "scan.h5"
+        )
 
 
 def test_a_cluster_gives_the_same_pixels_though_a_worker_is_killed(cohort, cluster, lggs, tmp_path):

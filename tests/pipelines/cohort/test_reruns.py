@@ -9,8 +9,8 @@ import pytest
 
 from benchmarks.cohort import pixels_in, summary_in, write_visit
 from lggs_core.network.weights import GUIDED
-from pipelines.cohort.recipe import Recipe
 from pipelines.cohort.record import Record
+from pipelines.cohort.spec import PipelineSpec
 from prior_store.store import PriorStore
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
@@ -95,7 +95,7 @@ def test_the_digest_follows_the_content_of_weights_and_gadgets(tmp_path, monkeyp
     weights = Path(shutil.copy(GUIDED, tmp_path / "w.safetensors"))
 
     def digest():
-        return Recipe.checked("lggs", {"network.guided_weights": str(weights)}).digest
+        return PipelineSpec.checked("lggs", {"network.guided_weights": str(weights)}).digest
 
     first = digest()
     assert digest() == first
@@ -103,7 +103,7 @@ def test_the_digest_follows_the_content_of_weights_and_gadgets(tmp_path, monkeyp
     content[-4] ^= 1
     weights.write_bytes(content)
     assert (second := digest()) != first
-    monkeypatch.setattr("pipelines.cohort.recipe.version", lambda name: "99")
+    monkeypatch.setattr("pipelines.cohort.spec.version", lambda name: "99")
     assert digest() != second
 
 

@@ -15,7 +15,7 @@ _PACKAGES = ("gadgets", "lggs_core", "pipelines", "prior_store")
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class PipelineSpec:
     pipeline: str
     settings: tuple[tuple[str, str], ...]
     folder: Path
@@ -31,8 +31,8 @@ class Recipe:
 
 
 @lru_cache(maxsize=1)
-def loaded(recipe: Recipe) -> Pipeline:
-    return load_pipeline(recipe.pipeline, dict(recipe.settings))
+def loaded(spec: PipelineSpec) -> Pipeline:
+    return load_pipeline(spec.pipeline, dict(spec.settings))
 
 
 def digest_of(pipeline: Pipeline) -> str:
