@@ -29,10 +29,7 @@
           <property name="method" value="voxel-grids"/>
         </gadget>
         <gadget><name>mean</name><classname>MeanSubtraction</classname></gadget>
-        <gadget>
-          <name>network</name><classname>LggsReconstruction</classname>
-          <property name="consistency_steps" value="0"/>
-        </gadget>
+        <gadget><name>network</name><classname>LggsReconstruction</classname></gadget>
         <gadget><name>archive</name><classname>PriorArchive</classname></gadget>
         <gadget><name>output</name><classname>ImageOutput</classname></gadget>
       </configuration>
