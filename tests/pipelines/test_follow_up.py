@@ -221,7 +221,8 @@ def test_a_prior_half_a_slice_off_does_not_depend_on_its_slices_phases(tmp_path)
         turned = scan._replace(kspace=scan.kspace * torch.exp(1j * phases))
         write_scan(tmp_path / f"{name}.h5", turned, grid, protocol, "P1", dt.date(2026, 1, 1))
         reconstruct(tmp_path / f"{name}.h5", store=tmp_path / name)
-        images += reconstruct(now.path, store=tmp_path / name).images
+        exact = {"network.precision": "float32"}  # bfloat16 alone rounds by a thousandth
+        images += reconstruct(now.path, store=tmp_path / name, settings=exact).images
     assert all(image.provenance.prior for image in images)
     assert np.linalg.norm(images[0].pixels - images[1].pixels) < 1e-3 * np.linalg.norm(images[0].pixels)
 
