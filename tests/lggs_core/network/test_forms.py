@@ -11,6 +11,7 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from benchmarks.network import examples
 from lggs_core.network.config import NetworkConfig
 from lggs_core.network.forms import fuse
 from lggs_core.network.guide import Guide, guide_slices
@@ -19,6 +20,7 @@ from lggs_core.sampling import acs_mask, regular_mask
 from lggs_core.sense import SenseOperator, subtract_mean
 from lggs_core.simulation.coils import coil_sensitivities
 from lggs_core.simulation.head import Head, axial_grid
+from lggs_core.training.objective import Objective
 from tests.lggs_core.network.small import EXTRAS, SMALL, problem, shaken
 
 CONFIGS = st.builds(
@@ -136,3 +138,12 @@ def test_a_second_process_compiles_nothing_and_needs_no_compiler():
     log = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
     assert "data loaded" in log
     assert "data saved" not in log
+
+
+@pytest.mark.parametrize("mask_shape", [(29, 1), (29, 12)])
+def test_the_definition_makes_no_tensor_on_another_device(mask_shape):
+    """The meta device stands in for a GPU: mixing it with the CPU is an error too."""
+    network = shaken(replace(SMALL, **EXTRAS)).float().to("meta")
+    batch = examples(2, (29, 12), torch.ones(mask_shape) > 0, SMALL.n_guides, torch.device("meta"))
+    Objective(network, 8)(*batch).backward()
+    assert network.analysis.grad.is_meta
