@@ -8,11 +8,11 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from benchmarks.process import status
 from lggs_core.batches import map_planes
 from lggs_core.device import pick_device
 from lggs_core.heap import reuse_freed_memory
@@ -101,7 +101,7 @@ def training_step(name: str, is_fast: bool, checkpoints: bool, device: torch.dev
     def held(field: str) -> int:
         if device.type == "cuda":
             return torch.cuda.max_memory_allocated()
-        return 1024 * int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0])
+        return 1024 * status(field)
 
     def batch_of(size: int, shape: tuple[int, int]) -> Examples:
         return examples(size, shape, torch.rand(shape) < 0.25, network.config.n_guides, device)

@@ -18,6 +18,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from benchmarks.process import status
 from lggs_core.geometry import Grid
 from lggs_core.simulation.head import Head, axial_grid
 from lggs_core.simulation.scanner import Protocol, acquire
@@ -30,9 +31,6 @@ from pipelines.simulated_scan import write_scan
 class Running:
     port: int
     pid: int
-
-    def status(self, name: str) -> int:
-        return int(Path(f"/proc/{self.pid}/status").read_text().partition(f"{name}:")[2].split()[0])
 
     @property
     def n_files(self) -> int:
@@ -95,9 +93,9 @@ def memory(server: Running, folder: Path, n_scans: int) -> None:
     for n in range(n_scans):
         n_guided += send(server, visits[n % 2], subject=f"P{n // 2 + 1}").is_guided
         time.sleep(0.1)  # the connection's thread ends just after its CLOSE
-        resident_mb.append(server.status("VmRSS") / 1000)
+        resident_mb.append(status("VmRSS", server.pid) / 1000)
         if (n + 1) % max(1, n_scans // 10) == 0:
-            n_threads = server.status("Threads")
+            n_threads = status("Threads", server.pid)
             print(f"{n + 1}: {resident_mb[-1]:.0f} MB, {n_threads} threads, {server.n_files} open files")
     warm = resident_mb[n_scans // 10 :]
     slope_kb = 1000 * np.polyfit(np.arange(len(warm)), warm, 1)[0]

@@ -17,6 +17,7 @@ import h5py
 import numpy as np
 from ismrmrd.hdf5 import acquisition_dtype
 
+from benchmarks.process import status
 from gadgets.context import Context
 from gadgets.kspace_assembly import KSpaceAssembly
 from gadgets.noise_whitening import NoiseWhitening
@@ -79,7 +80,7 @@ def write_scan(path: Path, n_z: int, is_3d: bool) -> None:
 
 def peak_gb() -> float:
     """From /proc, since `getrusage` would include the peak of the process that wrote the scan."""
-    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
+    return status("VmHWM") * 1024 / 1e9
 
 
 def measure(path: Path) -> str:

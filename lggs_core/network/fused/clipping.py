@@ -6,9 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lggs_core.network.fused.jit import Array, get, inline, kernel, parts, put
-
-ZERO, TINY = np.float32(0), np.float32(1e-12)
+from lggs_core.network.fused.jit import TINY, ZERO, Array, get, inline, kernel, parts, put
 
 
 class Clip(torch.autograd.Function):

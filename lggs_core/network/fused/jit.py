@@ -17,6 +17,8 @@ Array = Any  # of float32, or of uint16 that hold bfloat16, which Numba lacks
 CHUNK = 1024
 """Pixels whose running sums stay in the first-level cache."""
 
+ZERO, HALF, TINY = np.float32(0), np.float32(0.5), np.float32(1e-12)  # a plain literal would be float64
+
 # Not all of fastmath: a NaN must stay a NaN.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz", "arcp"}}
 

@@ -6,9 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lggs_core.network.fused.jit import CHUNK, Array, add, get, inline, kernel, parts, put
-
-HALF, TINY = np.float32(0.5), np.float32(1e-12)
+from lggs_core.network.fused.jit import CHUNK, HALF, TINY, Array, add, get, inline, kernel, parts, put
 
 
 class Pool(torch.autograd.Function):
