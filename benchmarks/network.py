@@ -60,10 +60,14 @@ def flops(config: NetworkConfig) -> int:
     """Of one slice's filters and channel mixing. Fourier transforms and attention come on top."""
     code, taps = 2 * config.n_filters, 2 * config.filter_size**2
     products = 2 * code * taps
+    score, group = 2 * config.n_score_channels, 2 * config.n_group_channels
+    if config.groups_features:
+        products += code * group + group * code // 4
     if config.n_guides:
-        score, group = 2 * config.n_score_channels, 2 * config.n_group_channels
-        products += code * (group + 2 * score) + config.n_guides * taps * (group + score) + group * code // 4
-    return 2 * products * (config.n_layers - 1) * SLICE[0] * SLICE[1] // 4
+        products += code * 2 * score + config.n_guides * taps * (group + score)
+    width, n_turns = config.steering_channels, len(range(0, config.n_layers - 1, config.steering_every))
+    steering = width * (72 * (1 + config.n_guides) + 22.5 * width + config.n_filters)
+    return round(2 * (products * (config.n_layers - 1) + steering * n_turns) * SLICE[0] * SLICE[1] / 4)
 
 
 def examples(n: int, shape: tuple[int, int], mask: Tensor, n_guides: int, device: torch.device) -> Examples:

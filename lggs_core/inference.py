@@ -71,12 +71,12 @@ def run_networks(
             share = _guided_share(prior.valid[planes, None].to(device), (centred + mean)[:, :1].abs())
             seen: list[Tensor] = []
             image = share * network(
-                centred, operator, noise_std, Guide(*(t.to(device) for t in guide)), seen.append
+                centred, mean, operator, noise_std, Guide(*(t.to(device) for t in guide)), seen.append
             )
             on_guides = seen[0][:: centred.shape[1], network.config.self_window**2 :].sum(1, keepdim=True)
             reliance = (share * F.interpolate(on_guides, shape[1:], mode="bilinear"))[:, 0].cpu()
         if (share < 1).any():
-            image += (1 - share) * unguided(centred, operator, noise_std)
+            image += (1 - share) * unguided(centred, mean, operator, noise_std)
         for _ in range(n_consistency_steps):
             image += centred - operator.normal(image)
         return Solution((merge_sets(image + mean) * problem.scale).cpu(), reliance)

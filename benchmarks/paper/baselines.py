@@ -37,6 +37,7 @@ class VariationalNetwork(nn.Module):
     def forward(
         self,
         centred: Tensor,
+        mean: Tensor,
         operator: SenseOperator,
         noise_std: Tensor,
         guide: Guide | None = None,

@@ -71,16 +71,14 @@ class Adjacency(nn.Module):
         sharpness: Tensor,
         floor: Tensor,
     ) -> Tensor:
-        """`query` is W_θ u, `key` W_φ u, and `guide` is W_φ v with its validity (..., row, column, 1)."""
+        """`query` is W_θ u, `key` W_φ u, and `guide` is W_φ v with its bias (..., row, column, 1)."""
         config = self.config
         scores = sharpness * similarities(query, key[:, None], config.self_window, False).flatten(1, 2)
         if guide is not None:
-            keys, valid = guide
+            keys, bias = guide
             cross = similarities(query, keys, config.guide_window, config.similarity == "phase-invariant")
-            reachable = torch.stack(list(neighbours(valid, config.guide_window)), 1)
-            scores = torch.cat(
-                [scores, (sharpness * cross).masked_fill(~reachable, -torch.inf).flatten(1, 2)], 1
-            )
+            biases = torch.stack(list(neighbours(bias, config.guide_window)), 1)
+            scores = torch.cat([scores, (sharpness * cross + biases).flatten(1, 2)], 1)
         return attend(scores, floor, config.self_window**2 // 2)
 
 

@@ -48,18 +48,38 @@ class NetworkConfig:
     widely_linear: bool = False
     """Filters also see the conjugate image, so they can use that it is nearly real."""
 
+    channel_groups: bool = False
+    """ξ = W_β |W_α u| even where there is nothing to attend to, as without guides."""
+
+    steering_channels: int = 0
+    """The width of a convolutional network that sets thresholds and attention place by place; 0 for none."""
+
+    steering_every: int = 5
+    """Layers from one look of that network at the image to the next."""
+
+    guide_fit: bool = False
+    """Halfway through the layers, the guide is fitted to the image so far."""
+
     def __post_init__(self) -> None:
-        least = {"n_layers": 2, "n_guides": 0}
+        least = {"n_layers": 2, "n_guides": 0, "steering_channels": 0}
         for name, value in vars(self).items():
             if type(value) is int and value < least.get(name, 1):
                 raise ValueError(f"{name} must be at least {least.get(name, 1)}, got {value}")
         for name in ("filter_size", "guide_window", "self_window"):
             if getattr(self, name) % 2 == 0:
                 raise ValueError(f"{name} must be odd, got {getattr(self, name)}")
+        if self.steering_channels and self.steering_every % self.attention_every:
+            raise ValueError(
+                f"steering_every must be a multiple of attention_every, got {self.steering_every}"
+            )
+
+    @property
+    def attends(self) -> bool:
+        return self.n_guides > 0 or self.self_window > 1
 
     @property
     def groups_features(self) -> bool:
-        return self.n_guides > 0 or self.self_window > 1
+        return self.attends or self.channel_groups
 
 
 PRESETS = {

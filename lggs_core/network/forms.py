@@ -23,11 +23,18 @@ def warm_up(network: Network) -> None:
     ones = torch.ones(1, max(1, network.config.n_guides), 8, 8, device=network.analysis.device)
     images = ones.to(torch.cfloat)
     guide = Guide(images, ones > 0) if network.config.n_guides else None
-    network(images[:, :1], SenseOperator(images[:, :1, None], ones[:, 0] > 0), ones[:, 0, 0, 0], guide)
+    network(
+        images[:, :1],
+        images[:, :1, :1, :1],
+        SenseOperator(images[:, :1, None], ones[:, 0] > 0),
+        ones[:, 0, 0, 0],
+        guide,
+    )
 
 
 def compile_parts(network: Network) -> Network:
     """Let `torch.compile` fuse the definition's pointwise work. It takes seconds in every new process."""
     for part in network.children():
-        part.compile(dynamic=False)
+        if part is not network.steering:  # it has complex arguments, which the compiler lacks
+            part.compile(dynamic=False)
     return network

@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from lggs_core.network.attention import Adjacency, Clip, GroupMagnitude
 from lggs_core.network.config import NetworkConfig
 from lggs_core.network.filters import initial_filters, real_matrix
 from lggs_core.network.guide import Guide
+from lggs_core.network.lookout import Lookout
 from lggs_core.network.regulariser import Regulariser
-from lggs_core.network.terms import Dual, Grouping, GuideTerms, Terms
+from lggs_core.network.steering import Steering
+from lggs_core.network.terms import Dual, Grouping, Outlook, Terms
 from lggs_core.sense import SenseOperator, by_column
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ class Network(nn.Module):
         self.log_noise_gain = constant(math.log(0.1), n_filters)
         self.rate_exponent = constant(0.0, n_filters, learned=config.rate_adaptive)
         self.clip = Clip()
+        self.steering = Steering(config) if config.steering_channels else None
         if not config.groups_features:
             return
 
@@ -68,39 +70,47 @@ class Network(nn.Module):
             _projection(config.n_score_channels, n_filters),
             _projection(config.n_group_channels, n_filters),
         )
-        self.w_theta = nn.Parameter(weights(score).clone())
-        self.w_phi = nn.Parameter(weights(score).clone())
+        if config.attends:
+            self.w_theta = nn.Parameter(weights(score).clone())
+            self.w_phi = nn.Parameter(weights(score).clone())
         self.w_alpha = nn.Parameter(weights(group).clone())
         spread = group[0, ..., 0].abs().T.contiguous() + 1e-3
         self.w_beta = nn.Parameter(spread / spread.sum(1, keepdim=True))
+        self.group_magnitude = GroupMagnitude(config)
+        if not config.attends:
+            return
+
         self.log_sharpness = constant(math.log(100))
         self.floor_logit = constant(-2.0 if config.self_floor else -math.inf, learned=config.self_floor)
         self.adjacency = Adjacency(config)
-        self.group_magnitude = GroupMagnitude(config)
 
     def forward(
         self,
         centred: Tensor,
+        mean: Tensor,
         operator: SenseOperator,
         noise_std: Tensor,
         guide: Guide | None = None,
         on_adjacency: Callable[[Tensor], None] | None = None,
     ) -> Tensor:
-        """The image (plane, set, row, column) without its mean, from ỹ of that shape and σ (plane,).
+        """The image (plane, set, row, column) without its `mean` μ, from ỹ of that shape and σ (plane,).
 
         `on_adjacency` is shown the last Γ (image, member, row, column), where an image is a plane's set.
         """
         if (guide is None) != (self.config.n_guides == 0):
             raise ValueError(f"this network takes {self.config.n_guides} guide slices")
-        regulariser = self._regulariser(self._terms(centred, operator, noise_std, guide), centred.shape[2:])
+        regulariser = self._regulariser(self._terms(centred.shape[1], operator, noise_std), centred.shape[2:])
+        lookout, outlook = Lookout(self, centred, mean, operator, noise_std, guide), Outlook()
         step, momentum, extrapolation = (
             p.unbind() for p in (self.log_step.exp(), self.momentum, self.extrapolation)
         )
         boost = (3 * self.boost).unbind()  # it grows to several, so it must learn faster than the rest
 
-        def layer(k: int, x: Tensor, previous: Tensor, dual: Dual) -> tuple[Tensor, Tensor, Dual]:
+        def layer(
+            k: int, x: Tensor, previous: Tensor, dual: Dual, outlook: Outlook
+        ) -> tuple[Tensor, Tensor, Dual]:
             velocity = x - previous
-            pull, dual = regulariser(k, (x + extrapolation[k] * velocity).flatten(0, 1), dual)
+            pull, dual = regulariser(k, (x + extrapolation[k] * velocity).flatten(0, 1), dual, outlook)
             gradient = operator.normal(x) - centred + pull.view_as(x)
             if self.config.preconditioned:
                 gradient = gradient + boost[k] * (gradient - operator.normal(gradient))
@@ -111,7 +121,9 @@ class Network(nn.Module):
         centred = by_column(centred)
         x, previous, dual = centred - step[0] * (operator.normal(centred) - centred), centred, Dual()
         for k in range(self.config.n_layers - 1):
-            x, previous, dual = layer(k, x, previous, dual)
+            if news := lookout(k, x.flatten(0, 1)):
+                outlook = regulariser.laid_out(news)
+            x, previous, dual = layer(k, x, previous, dual, outlook)
         if on_adjacency and dual.adjacency is not None:
             on_adjacency(regulariser.on_grid(dual.adjacency))
         return x.contiguous()
@@ -123,33 +135,23 @@ class Network(nn.Module):
 
         return FusedRegulariser(self.config, terms, shape, self.fused)
 
-    def _terms(
-        self, centred: Tensor, operator: SenseOperator, noise_std: Tensor, guide: Guide | None
-    ) -> Terms:
-        n_sets, analysis = centred.shape[1], real_matrix(self.analysis)
+    def _terms(self, n_sets: int, operator: SenseOperator, noise_std: Tensor) -> Terms:
+        analysis = real_matrix(self.analysis)
         rate = 1 / operator.mask.to(noise_std.dtype).mean((1, 2))[:, None]
         affine = self.log_threshold.exp()[:, None] + self.log_noise_gain.exp()[:, None] * noise_std[:, None]
         thresholds = (affine * (rate / 4) ** self.rate_exponent[:, None]).repeat_interleave(n_sets, 1)
         terms = Terms(analysis, real_matrix(self.synthesis), thresholds, None, None)
         if not self.config.groups_features:
             return terms
+        if not self.config.attends:
+            return terms._replace(grouping=Grouping((real_matrix(self.w_alpha)[..., 0],), self.w_beta.abs()))
 
         w_alpha, w_phi, w_theta = (real_matrix(w)[..., 0] for w in (self.w_alpha, self.w_phi, self.w_theta))
         sharpness, floor = self.log_sharpness.exp().unbind(), self.floor_logit.sigmoid().unbind()
-        terms = terms._replace(
-            grouping=Grouping((w_alpha, w_phi, w_theta), self.w_beta.abs(), sharpness, floor)
+        return terms._replace(
+            grouping=Grouping((w_alpha, w_phi, w_theta), self.w_beta.abs(), sharpness, floor),
+            guide_filters=torch.einsum("oc,kcpt->kopt", torch.cat([w_alpha, w_phi]), analysis),
         )
-        if guide is None:
-            return terms
-
-        # A filter that overlaps the prior's border sees a false edge, and a second set's folded
-        # tissue lies elsewhere in the head: the guide is valid for neither.
-        size = self.config.filter_size
-        outside = F.max_pool2d((~guide.valid).float(), size, 2, size // 2) > 0
-        first_set = (torch.arange(n_sets, device=outside.device) == 0)[:, None, None, None]
-        valid = (~outside[:, None] & first_set).flatten(0, 1)
-        filters = torch.einsum("oc,kcpt->kopt", torch.cat([w_alpha, w_phi]), analysis)
-        return terms._replace(guide=GuideTerms(guide.slices.repeat_interleave(n_sets, 0), valid, filters))
 
 
 def _projection(n_out: int, n_in: int) -> Tensor:

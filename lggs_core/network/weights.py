@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from lggs_core.network.model import Network
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SHIPPED = Path(__file__).parent.parent / "weights"
 GUIDED, UNGUIDED = SHIPPED / "guided.safetensors", SHIPPED / "unguided.safetensors"
 

@@ -41,4 +41,10 @@ class Objective(nn.Module):
 
 def reconstruct(network: Network, examples: Examples) -> Tensor:
     guide = Guide(examples.guide, examples.valid) if network.config.n_guides else None
-    return network(examples.centred, SenseOperator(examples.maps, examples.mask), examples.noise_std, guide)
+    return network(
+        examples.centred,
+        examples.mean,
+        SenseOperator(examples.maps, examples.mask),
+        examples.noise_std,
+        guide,
+    )

@@ -17,15 +17,20 @@ class Optimisers:
         self.recipe = recipe
         learned = {name: p for name, p in network.named_parameters() if p.requires_grad}
         self.parameters = list(learned.values())
+        steering = [learned.pop(name) for name in [*learned] if name.startswith("steering.")]
         filters = [learned.pop("analysis"), learned.pop("synthesis")] if recipe.optimiser == "soap" else []
         matrices = [learned.pop(name) for name, p in [*learned.items()] if p.ndim > 2 or name == "w_beta"]
         rate = recipe.learning_rate
-        groups: list[dict[str, Any]] = [
+        by_adam: list[dict[str, Any]] = [
             {"params": list(learned.values()), "lr": recipe.scalar_rate * rate},
             {"params": matrices},
         ]
-        adam = torch.optim.Adam(groups, rate, betas=(0.9, 0.99 if filters else 0.999), fused=True)
-        self.optimisers = [Soap(filters, rate), adam] if filters else [adam]
+        by_soap: list[dict[str, Any]] = [{"params": filters}]
+        for parameter in steering:
+            groups = by_soap if filters and parameter.ndim > 1 else by_adam
+            groups.append({"params": [parameter], "lr": recipe.steering_rate * rate})
+        adam = torch.optim.Adam(by_adam, rate, betas=(0.9, 0.99 if filters else 0.999), fused=True)
+        self.optimisers = [Soap(by_soap, rate), adam] if filters else [adam]
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
                 group["peak"] = group["lr"]

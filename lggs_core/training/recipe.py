@@ -67,6 +67,9 @@ class Recipe(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     scalar_rate: PositiveFloat = 5
     """Steps, thresholds and other scalars learn this many times as fast as the filters."""
 
+    steering_rate: PositiveFloat = 1
+    """Likewise for the steering network, which has more to learn when it joins trained layers."""
+
     gradient_clip: PositiveFloat = 1
     lesion_weight: PositiveFloat = 8
     seed: NonNegativeInt = 0

@@ -4,11 +4,11 @@ Neighbouring taps of a filter see almost the same pixels, so their gradients are
 Adam, which scales each tap alone, makes slow progress on fine detail.
 """
 
-from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import ParamsT
 
 from lggs_core.training import ranks
 
@@ -18,7 +18,7 @@ MOMENTUM, MEMORY = 0.9, 0.99
 class Soap(torch.optim.Optimizer):
     """For weights (..., part, out, in, tap); each leading index is a matrix of its own."""
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
+    def __init__(self, parameters: ParamsT, lr: float) -> None:
         super().__init__(parameters, {"lr": lr})
 
     @torch.no_grad()

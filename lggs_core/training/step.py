@@ -42,7 +42,10 @@ class _ByCore(nn.Module):
         @torch.enable_grad()
         def share(one: slice) -> tuple[Tensor, ...]:
             example = Examples(*(field[one] for field in batch))
-            loss = self.objective(*example._replace(mask=narrowest(example.mask))) / len(batch.mask)
+            maps = example.maps[:, :, : int(example.maps[0, 0].flatten(1).any(1).sum())]  # without padding
+            loss = self.objective(*example._replace(maps=maps, mask=narrowest(example.mask))) / len(
+                batch.mask
+            )
             return loss.detach(), *torch.autograd.grad(loss, learned)
 
         shares = stream_batches(share, len(batch.mask), 1, batch.mask.device)

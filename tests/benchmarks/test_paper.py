@@ -22,7 +22,7 @@ def test_l_tgvns_guide_acts_only_on_what_was_not_measured():
     operator = SenseOperator(torch.ones(1, 1, 1, 40, 24, dtype=torch.cfloat), mask)
     measured = operator.normal(torch.randn(1, 1, 40, 24, dtype=torch.cfloat))
     guide = Guide(torch.randn(1, 3, 40, 24, dtype=torch.cfloat), torch.ones(1, 3, 40, 24) > 0)
-    change = network(measured, operator, torch.zeros(1), guide) - measured
+    change = network(measured, 0, operator, torch.zeros(1), guide) - measured
     assert 0 < operator.normal(change).norm() < 0.05 * change.norm()
 
 

@@ -47,7 +47,7 @@ def test_quick_commands_import_nothing_heavy():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda about, tensors: about.update(format=2), "need a newer lggs"),
+        (lambda about, tensors: about.update(format=3), "need a newer lggs"),
         (lambda about, tensors: about.update(n_steps=0), "untrained"),
         (lambda about, tensors: about.pop("n_steps"), "damaged"),
         (lambda about, tensors: tensors.update(log_step=tensors["log_step"] * np.nan), "not finite"),

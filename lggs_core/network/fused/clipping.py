@@ -10,13 +10,18 @@ from lggs_core.network.fused.jit import TINY, ZERO, Array, get, inline, kernel, 
 
 
 class Clip(torch.autograd.Function):
-    """τ is (image, channel) and ξ (channel, image, pixel). `is_live` (pixel,) zeroes the spare pixels."""
+    """τ is (image, channel) and ξ (channel, image, pixel). `is_live` (pixel,) zeroes the spare pixels.
+
+    A `gain`, shaped like ξ, multiplies τ.
+    """
 
     @staticmethod
-    def forward(ctx: Any, u: Tensor, threshold: Tensor, magnitude: Tensor | None, is_live: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, u: Tensor, threshold: Tensor, gain: Tensor | None, magnitude: Tensor | None, is_live: Tensor
+    ) -> Tensor:
         z = torch.empty_like(u)
-        _forward(u, threshold, magnitude, is_live, z)
-        ctx.save_for_backward(u, threshold, magnitude, is_live)
+        _forward(u, threshold, gain, magnitude, is_live, z)
+        ctx.save_for_backward(u, threshold, gain, magnitude, is_live)
         return z
 
     @staticmethod
@@ -34,14 +39,19 @@ def _magnitude(magnitude: Array, channel: int, image: int, p: int, a: Any, b: An
     return get(magnitude, (channel, image, p))
 
 
+@inline
+def _gain(gain: Array, channel: int, image: int, p: int) -> Any:
+    return np.float32(1) if gain is None else get(gain, (channel, image, p))
+
+
 @kernel
-def _forward(u: Array, threshold: Array, magnitude: Array, is_live: Array, z: Array) -> None:
+def _forward(u: Array, threshold: Array, gain: Array, magnitude: Array, is_live: Array, z: Array) -> None:
     for image, channel in np.ndindex(threshold.shape):
-        tau, at = threshold[image, channel], (channel, image, 0, len(is_live))
+        base, at = threshold[image, channel], (channel, image, 0, len(is_live))
         (u_re, u_im), (z_re, z_im) = parts(u, *at), parts(z, *at)
         for p in range(len(is_live)):
             a, b = get(u_re, p), get(u_im, p)
-            xi = _magnitude(magnitude, channel, image, p, a, b)
+            xi, tau = _magnitude(magnitude, channel, image, p, a, b), base * _gain(gain, channel, image, p)
             factor = is_live[p] * tau / (tau if xi < tau else xi)
             put(z_re, p, factor * a)
             put(z_im, p, factor * b)
@@ -51,28 +61,32 @@ def _forward(u: Array, threshold: Array, magnitude: Array, is_live: Array, z: Ar
 def _backward(
     u: Array,
     threshold: Array,
+    gain: Array,
     magnitude: Array,
     is_live: Array,
     d_z: Array,
     d_u: Array,
     d_threshold: Array,
+    d_gain: Array,
     d_magnitude: Array,
 ) -> None:
     """Where ξ > τ: ∂z/∂τ = u / ξ and ∂z/∂ξ = −u τ / ξ²."""
     for image, channel in np.ndindex(threshold.shape):
-        tau, d_tau, at = threshold[image, channel], ZERO, (channel, image, 0, len(is_live))
+        base, d_base, at = threshold[image, channel], ZERO, (channel, image, 0, len(is_live))
         (u_re, u_im), (dz_re, dz_im), (du_re, du_im) = parts(u, *at), parts(d_z, *at), parts(d_u, *at)
         for p in range(len(is_live)):
             a, b = get(u_re, p), get(u_im, p)
             d_a, d_b = is_live[p] * get(dz_re, p), is_live[p] * get(dz_im, p)
-            xi = _magnitude(magnitude, channel, image, p, a, b)
+            xi, tau = _magnitude(magnitude, channel, image, p, a, b), base * _gain(gain, channel, image, p)
             inverse = np.float32(1) / (tau if xi < tau else xi)
             factor, slope = tau * inverse, ZERO if xi < tau else (a * d_a + b * d_b) * inverse
-            d_tau += slope
+            d_base += slope * _gain(gain, channel, image, p)
+            if d_gain is not None:
+                put(d_gain, (channel, image, p), slope * base)
             if d_magnitude is None:
                 d_a, d_b = d_a - slope * inverse * a, d_b - slope * inverse * b
             else:
                 put(d_magnitude, (channel, image, p), -slope * factor)
             put(du_re, p, factor * d_a)
             put(du_im, p, factor * d_b)
-        d_threshold[image, channel] = d_tau
+        d_threshold[image, channel] = d_base

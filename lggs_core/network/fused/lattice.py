@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from lggs_core.network.fused.jit import Array, get, kernel, put
 
@@ -49,11 +50,10 @@ class Lattice:
         """(..., pixel) continued circularly, so that pixel + `neighbours` is that pixel's window."""
         return flat if len(self.neighbours) == 1 else flat.index_select(-1, self._wrapped)
 
-    def flatten(self, grid: Tensor) -> Tensor:
+    def flatten(self, grid: Tensor, spare: float = 0) -> Tensor:
         """(..., row, column) of the latent grid to (..., pixel)."""
-        flat = grid.new_zeros(*grid.shape[:-2], self.n_pixels)
-        self.unflatten(flat).copy_(grid)
-        return flat
+        columns = F.pad(grid.mT, (0, self.pitch - grid.shape[-2]), value=spare).flatten(-2)
+        return F.pad(columns, (0, self.n_pixels - columns.shape[-1]), value=spare).contiguous()
 
     def unflatten(self, flat: Tensor) -> Tensor:
         rows, columns = self.latent_shape

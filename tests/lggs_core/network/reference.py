@@ -64,7 +64,10 @@ def unroll(network, centred, normal, noise_std, rate, guides, valid):
             return new
         u = z + analyse(new + p["extrapolation"][k] * (new - x), a[k])
         xi = abs(u)
-        if config.groups_features:
+        if config.channel_groups and not config.attends:
+            alpha = (p["w_alpha"][0] + 1j * p["w_alpha"][1])[..., 0]
+            xi = np.tensordot(abs(p["w_beta"]), abs(np.tensordot(alpha, u, 1)), 1)
+        if config.attends:
             w = {n: (p[f"w_{n}"][0] + 1j * p[f"w_{n}"][1])[..., 0] for n in ("theta", "phi", "alpha")}
             v = [analyse(guide, a[k]) for guide in guides]
             sharpness, floor = np.exp(p["log_sharpness"][k]), 1 / (1 + np.exp(-p["floor_logit"][k]))

@@ -11,6 +11,7 @@ SMALL = NetworkConfig(
     n_layers=3, n_filters=4, filter_size=3, n_score_channels=2, n_group_channels=3, n_guides=2
 )
 EXTRAS = {"momentum": True, "preconditioned": True, "self_floor": True, "rate_adaptive": True}
+STEERED = {"steering_channels": 3, "steering_every": 2, "n_layers": 4}
 
 
 def shaken(config):
@@ -20,7 +21,7 @@ def shaken(config):
         for parameter in filter(lambda p: p.requires_grad, network.parameters()):
             parameter += 0.15 * torch.randn_like(parameter)
         network.log_threshold += 4.5
-        if config.groups_features:
+        if config.attends:
             network.log_sharpness -= 3.5
     return network
 
@@ -31,4 +32,5 @@ def problem(config, shape=(9, 12), dtype=torch.cdouble):
     operator = SenseOperator(maps / maps.norm(dim=2, keepdim=True), mask)
     slices = torch.randn(1, config.n_guides, *shape, dtype=dtype)
     guide = Guide(slices, torch.ones(slices.shape, dtype=torch.bool)) if config.n_guides else None
-    return torch.randn(1, 1, *shape, dtype=dtype), operator, torch.tensor([0.3], dtype=maps.real.dtype), guide
+    centred, mean = torch.randn(1, 1, *shape, dtype=dtype), torch.randn(1, 1, 1, 1, dtype=dtype)
+    return centred, mean, operator, torch.tensor([0.3], dtype=maps.real.dtype), guide

@@ -1,10 +1,12 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import load_file
 
 from lggs_core.errors import LggsError
 from lggs_core.network.config import PRESETS, NetworkConfig
@@ -12,8 +14,9 @@ from lggs_core.network.filters import analyse, initial_filters, polyphase, real_
 from lggs_core.network.guide import Guide, guide_slices
 from lggs_core.network.model import Network
 from lggs_core.network.weights import GUIDED, load_weights, save_weights
+from lggs_core.sense import SenseOperator
 from tests.lggs_core.network import reference
-from tests.lggs_core.network.small import EXTRAS, SMALL, problem, shaken
+from tests.lggs_core.network.small import EXTRAS, SMALL, STEERED, problem, shaken
 
 
 @pytest.mark.parametrize(
@@ -21,6 +24,7 @@ from tests.lggs_core.network.small import EXTRAS, SMALL, problem, shaken
     [
         {},
         {"n_guides": 0},
+        {"n_guides": 0, "channel_groups": True},
         {"n_guides": 0, "self_window": 3},
         {"n_guides": 5, "guide_window": 1},
         {"n_guides": 1, "guide_window": 7, "self_window": 3, "filter_size": 7},
@@ -31,7 +35,7 @@ from tests.lggs_core.network.small import EXTRAS, SMALL, problem, shaken
 )
 def test_the_network_is_the_equations_looped_over_pixels(changes):
     config = replace(SMALL, **changes)
-    network, (centred, operator, noise_std, guide) = shaken(config), problem(config)
+    network, (centred, mean, operator, noise_std, guide) = shaken(config), problem(config)
     valid = np.ones((config.n_guides, 5, 6), bool)
     if guide:  # the last guide is missing
         guide.valid[:, 1:][:, -1:] = valid[1:][-1:] = False
@@ -45,18 +49,20 @@ def test_the_network_is_the_equations_looped_over_pixels(changes):
         valid,
     )
     np.testing.assert_allclose(
-        network(centred, operator, noise_std, guide)[0, 0].detach(), expected, atol=1e-8
+        network(centred, mean, operator, noise_std, guide)[0, 0].detach(), expected, atol=1e-8
     )
 
 
-@pytest.mark.parametrize("changes", [{}, EXTRAS | {"widely_linear": True, "attention_every": 2}], ids=str)
+@pytest.mark.parametrize(
+    "changes", [{}, EXTRAS | {"widely_linear": True, "attention_every": 2}, STEERED], ids=str
+)
 def test_gradients_of_inputs_and_parameters(changes):
     config = replace(SMALL, **changes)
-    network, (centred, operator, noise_std, guide) = shaken(config), problem(config, (5, 6))
+    network, (centred, mean, operator, noise_std, guide) = shaken(config), problem(config, (5, 6))
     learned = {name: p for name, p in network.named_parameters() if p.requires_grad}
 
     def output(centred, slices, *parameters):
-        inputs = centred, operator, noise_std, Guide(slices, guide.valid)
+        inputs = centred, mean, operator, noise_std, Guide(slices, guide.valid)
         return torch.func.functional_call(network, dict(zip(learned, parameters, strict=True)), inputs)
 
     inputs = centred.requires_grad_(), guide.slices.requires_grad_(), *learned.values()
@@ -126,7 +132,10 @@ def test_filters_start_without_a_mean():
     assert initial_filters(8, 7).sum(-1).abs().max() < 1e-6
 
 
-@pytest.mark.parametrize("changes", [{"guide_window": 2}, {"n_layers": 1}, {"n_guides": -1}])
+@pytest.mark.parametrize(
+    "changes",
+    [{"guide_window": 2}, {"n_layers": 1}, {"n_guides": -1}, {"attention_every": 2, "steering_channels": 8}],
+)
 def test_impossible_sizes_are_refused(changes):
     with pytest.raises(ValueError, match=next(iter(changes))):
         NetworkConfig(**changes)
@@ -138,6 +147,21 @@ def test_weights_carry_their_configuration(tmp_path):
     weights = load_weights(tmp_path / "mine.safetensors")
     assert weights.name.startswith("mine-")
     torch.testing.assert_close(weights.network(*inputs), network(*inputs))
+
+
+@pytest.mark.parametrize("name", ["guided", "unguided"])
+@pytest.mark.parametrize("fused", [None, torch.float32])
+def test_weights_of_format_1_give_the_image_that_they_gave_then(name, fused):
+    """Version 0.2.0 wrote these files."""
+    folder = Path(__file__).parent / "weights_v1"
+    network, then = (
+        load_weights(folder / f"{name}.safetensors").network,
+        load_file(folder / "scan.safetensors"),
+    )
+    network.fused, operator = fused, SenseOperator(then["maps"], then["mask"])
+    guide = Guide(then["guide"], then["valid"]) if name == "guided" else None
+    image = network(then["centred"], then["centred"][..., :1, :1], operator, then["noise_std"], guide)
+    torch.testing.assert_close(image, then[name], atol=1e-3, rtol=0)
 
 
 def test_missing_random_and_damaged_weights_are_refused(tmp_path):
