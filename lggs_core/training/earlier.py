@@ -36,7 +36,7 @@ def with_texture(rng: Generator, image: Tensor) -> Tensor:
     """Fine detail that belongs to this visit alone."""
     grain = blur(normal(rng, *image.shape), rng.uniform(0.3, 1))
     mottle = rng.uniform(0, 0.025) * smooth_field(rng, image.shape, rng.uniform(3, 8))
-    return (image * (1 + mottle) + log_uniform(rng, 0.004, 0.04) * grain / grain.std() * (image > 0.03)).abs()
+    return (image * (1 + mottle) + log_uniform(rng, 0.004, 0.06) * grain / grain.std() * (image > 0.03)).abs()
 
 
 def as_reconstructed(rng: Generator, prior: Tensor) -> Tensor:
@@ -63,9 +63,11 @@ def _other_slices(rng: Generator, slab: Slab, thickness_mm: float, n_slices: int
     tilt = rng.normal(0, 0.06, 2) * slab.spacing_mm[1:] / thickness_mm
     between = (rng.uniform() + tilt[0] * torch.arange(rows)[:, None] + tilt[1] * torch.arange(columns)) % 1
     error_mm = rng.normal(0, 0.25) + log_uniform(rng, 0.05, 0.6) * smooth_field(rng, (rows, columns), 60)
-    first_mm = error_mm - (n_slices // 2 + between) * thickness_mm
-    acquired = thick_slices(slab.planes, slab.spacing_mm[0], first_mm, thickness_mm, n_slices + 1)
-    return torch.lerp(acquired[:-1], acquired[1:], between)
+    first_mm = error_mm - (n_slices // 2 + 1 + between) * thickness_mm
+    acquired = thick_slices(slab.planes, slab.spacing_mm[0], first_mm, thickness_mm, n_slices + 3)
+    a, b, c, d = (acquired[i : i + n_slices] for i in range(4))
+    curvature = torch.lerp(a - 2 * b + c, b - 2 * c + d, between)  # cubic: nearly as sharp as `resample`
+    return torch.lerp(b, c, between) - between * (1 - between) / 2 * curvature
 
 
 def _motion(rng: Generator, slab: Slab, shape: tuple[int, ...]) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lggs_core.sampling import acs_mask, regular_mask
 
-RATES = {2: 3, 3: 4, 4: 11, 5: 4, 6: 11, 7: 3, 8: 40, 10: 8, 12: 9, 16: 7}  # percent of scans
+RATES = {2: 3, 3: 5, 4: 17, 5: 4, 6: 10, 7: 3, 8: 38, 10: 7, 12: 7, 16: 6}  # percent of scans
 
 
 def random_mask(rng: Generator, shape: tuple[int, int], n_acs: int, is_3d: bool) -> Tensor:

@@ -3,11 +3,12 @@
 import numpy as np
 import torch
 from numpy.random import Generator
+from scipy import ndimage
 from torch import Tensor
 
 from lggs_core.normalisation import intensity_scale
 from lggs_core.simulation.coils import coil_sensitivities
-from lggs_core.simulation.fields import log_uniform, smooth_field
+from lggs_core.simulation.fields import blur, log_uniform, smooth_field
 from lggs_core.training import earlier
 from lggs_core.training.brains import Brain, Slab, sample, thick_slices
 from lggs_core.training.lesions import changing_lesions
@@ -17,7 +18,7 @@ COILS = {1: 1, 2: 3, 4: 7, 6: 5, 8: 18, 12: 30, 16: 19, 20: 9, 24: 3, 32: 5}  # 
 
 
 def simulated_scene(rng: Generator, brain: Brain, stripped: bool, n_slices: int) -> Scene:
-    is_3d = rng.random() < 0.3
+    is_3d = rng.random() < 0.45
     shape = (N_ROWS, N_COLUMNS * (1 if is_3d else N_STRIPS))
     visits = _visits(rng, brain, stripped, shape, n_slices, is_3d)
 
@@ -40,9 +41,9 @@ def _visits(
     rng: Generator, brain: Brain, stripped: bool, shape: tuple[int, int], n_slices: int, is_3d: bool
 ) -> Visits:
     earlier_rng = rng.spawn(1)[0]  # so networks with any number of guide slices see the same scans
-    thickness = float(rng.choice([1, 2, 3, 4], p=[0.2, 0.1, 0.6, 0.1]))
+    thickness = float(rng.choice([1, 2, 3, 4], p=[0.85, 0.15, 0, 0] if is_3d else [0.05, 0.1, 0.65, 0.2]))
     thickness = max(thickness, brain.spacing_mm.max() * (brain.spacing_mm.max() > 2))
-    slab = brain.slab(rng, thickness * (n_slices // 2 + 1.2 if n_slices else 0.5), stripped)
+    slab = brain.slab(rng, thickness * (n_slices // 2 + 2 if n_slices else 0.5), stripped)
     points, edge = _field_of_view(rng, slab, shape), _rounded_edge(shape)
 
     def central_slices(planes: Tensor, n: int) -> Tensor:
@@ -55,13 +56,14 @@ def _visits(
     gain, earlier_gain, changed = changing_lesions(rng, anatomy, n_slices)
 
     # Fat, vessels and iron give a phase that repeats between visits; flow and shimming one that does not.
-    roughness = log_uniform(rng, 0.02, 0.8) * (rng.random() < 0.6)
+    roughness = log_uniform(rng, 0.02, 1.5) * (rng.random() < 0.55)
     tissue, fine = rng.normal(0, 0.6), smooth_field(rng, shape, rng.uniform(4, 20)) * rng.uniform(0, 0.7)
+    fat = rng.uniform(-np.pi, np.pi) * _scalp_fat(rng, anatomy) if rng.random() < 0.25 else 0
 
     def with_phase(rng: Generator, image: Tensor) -> Tensor:
-        shim = rng.uniform(0, 1) * (1 + 3 * roughness) * smooth_field(rng, shape, rng.uniform(45, 110))
+        shim = rng.uniform(0, 1) * (1 + 2 * roughness) * smooth_field(rng, shape, rng.uniform(45, 110))
         local = tissue * image.clamp_max(2) + fine + 0.3 * smooth_field(rng, shape, 12)
-        return torch.polar(image, shim + roughness * local)
+        return torch.polar(image, shim + fat + roughness * local)
 
     now = with_phase(rng, earlier.with_texture(rng, anatomy * gain))
     if not n_slices:
@@ -77,6 +79,13 @@ def _visits(
     return Visits(now, changed, *earlier.as_found(earlier_rng, prior, valid, is_3d))
 
 
+def _scalp_fat(rng: Generator, anatomy: Tensor) -> Tensor:
+    """0 to 1: what is bright near the head's surface. In a gradient echo it has a phase of its own."""
+    head = ndimage.binary_fill_holes(blur((anatomy > 0.15).float(), 1.5) > 0.3)
+    depth = torch.from_numpy(ndimage.distance_transform_edt(head)).float()
+    return torch.sigmoid(rng.uniform(6, 14) - depth) * torch.sigmoid((anatomy - rng.uniform(0.2, 0.9)) / 0.15)
+
+
 def _field_of_view(rng: Generator, slab: Slab, shape: tuple[int, int]) -> Tensor:
     """(row, column, 2): the source pixel under each pixel of a turned, often mirrored view of the head."""
     angle = rng.normal(0, 0.15) + np.pi / 2 * rng.integers(4)
@@ -87,8 +96,8 @@ def _field_of_view(rng: Generator, slab: Slab, shape: tuple[int, int]) -> Tensor
     corners = np.array([[0, 0], slab.planes.shape[1:]])
     extent = (tissue if len(tissue) > 9 else corners) * slab.spacing_mm[1:] @ axes.T
     low, high = np.percentile(extent, [0.2, 99.8], axis=0)
-    zoom = rng.uniform(*((0.5, 0.72), (0.72, 0.96), (1, 1.45))[rng.choice(3, p=[0.12, 0.68, 0.2])])
-    pixel_mm = float(np.clip((high - low)[0] / zoom / shape[0], 0.55, 1.4))
+    zoom = rng.uniform(*((0.4, 0.72), (0.72, 0.96), (1, 1.45))[rng.choice(3, p=[0.17, 0.68, 0.15])])
+    pixel_mm = float(np.clip((high - low)[0] / zoom / shape[0], 0.55, 2))
     slack = np.maximum(high - low - pixel_mm * np.array(shape), 8)
     centre = (low + high) / 2 + slack * rng.uniform(-0.5, 0.5, 2)
     offsets = (np.moveaxis(np.indices(shape), 0, -1) - np.array(shape) / 2) * pixel_mm
