@@ -5,6 +5,7 @@ import torch
 from lggs_core.network.config import Precision
 from lggs_core.network.guide import Guide
 from lggs_core.network.model import Network
+from lggs_core.network.steering import Steering
 from lggs_core.sense import SenseOperator
 
 
@@ -35,6 +36,6 @@ def warm_up(network: Network) -> None:
 def compile_parts(network: Network) -> Network:
     """Let `torch.compile` fuse the definition's pointwise work. It takes seconds in every new process."""
     for part in network.children():
-        if part is not network.steering:  # it has complex arguments, which the compiler lacks
+        if not isinstance(part, Steering):  # it has complex arguments, which the compiler lacks
             part.compile(dynamic=False)
     return network

@@ -8,7 +8,7 @@ from lggs_core.network.guide import Guide
 
 CELL = 16
 REACH = 1.5
-"""The fit's Gaussian window, in cells. It is far wider than a lesion, which it therefore cannot imitate."""
+"""The fit's Gaussian window, in cells. It is too wide to draw a new lesion into the guide."""
 
 RIDGE = 1e-4
 
@@ -50,12 +50,12 @@ def _local_regression(features: Tensor, target: Tensor) -> Tensor:
     both = F.pad(torch.cat([features, target[:, None]], 1), (0, -columns % CELL, 0, -rows % CELL))
     cells = both.unflatten(3, (-1, CELL)).unflatten(2, (-1, CELL)).permute(0, 2, 4, 1, 3, 5).flatten(4)
     parts = torch.view_as_real(cells).flatten(4)
-    moments = parts[..., :-1, :] @ parts.mT / CELL**2
+    moments = (parts[..., :-1, :] @ parts.mT).double() / CELL**2  # a GPU's rounding could outweigh the ridge
     for dim in (1, 2):
         at = torch.arange(moments.shape[dim], dtype=moments.dtype, device=moments.device)
         window = (-(((at[:, None] - at) / REACH) ** 2) / 2).softmax(1)
         moments = (moments.movedim(dim, -1) @ window.T).movedim(-1, dim)
-    weights = _solve(moments).permute(0, 3, 1, 2).contiguous()
+    weights = _solve(moments).to(parts).permute(0, 3, 1, 2).contiguous()
     return F.interpolate(weights, scale_factor=CELL, mode="bilinear")[..., :rows, :columns]
 
 

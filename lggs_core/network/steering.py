@@ -100,7 +100,7 @@ class _Edges(nn.Module):
 def scan_cues(zero_filled: Tensor, mask: Tensor, noise_std: Tensor) -> Tensor:
     """(plane, set, cue, row, column) on the latent grid, from Eᴴy (plane, set, row, column).
 
-    The first is the image of the k-space centre alone. Being free of aliases, it shows where there is air.
+    The first is the image of the k-space centre alone. Nearly free of aliases, it shows where there is air.
     """
     rows, columns = zero_filled.shape[2:]
     along, across = (torch.fft.fftfreq(n, device=mask.device) for n in (rows, columns))

@@ -30,11 +30,13 @@ def initial_network(recipe: Recipe) -> Network:
     network = Network(recipe.network)
     if recipe.start_from:
         trained = load_weights(recipe.start_from).network
-        state = {name: p for name, p in trained.named_parameters() if p.requires_grad}
-        try:
-            network.load_state_dict(state, strict=False)
-        except RuntimeError as error:
-            raise LggsError(f"{recipe.start_from}: its sizes differ from the recipe's network") from error
+        if trained.analysis.shape != network.analysis.shape:
+            raise LggsError(f"{recipe.start_from}: the sizes of its layers differ from the recipe's network")
+        shapes = {name: p.shape for name, p in network.named_parameters()}
+        fitting = {
+            n: p for n, p in trained.named_parameters() if p.requires_grad and p.shape == shapes.get(n)
+        }
+        network.load_state_dict(fitting, strict=False)
     network.checkpoints = recipe.gradient_checkpointing
     return network
 

@@ -40,7 +40,7 @@ class Recipe(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     """Files that match here are kept out of training, and so are all prepared files of their patients."""
 
     start_from: Path | None = None
-    """Weights to begin with: `guided`, `unguided` or a file. Unguided ones can start a guided network."""
+    """Weights to begin with: `guided`, `unguided` or a file. Parts that do not fit start anew."""
 
     steps: PositiveInt = 2000
     minutes: PositiveFloat | None = None

@@ -41,16 +41,18 @@ class _ByCore(nn.Module):
 
         @torch.enable_grad()
         def share(one: slice) -> tuple[Tensor, ...]:
-            example = Examples(*(field[one] for field in batch))
-            maps = example.maps[:, :, : int(example.maps[0, 0].flatten(1).any(1).sum())]  # without padding
-            loss = self.objective(*example._replace(maps=maps, mask=narrowest(example.mask))) / len(
-                batch.mask
-            )
+            loss = self.objective(*_trimmed(Examples(*(field[one] for field in batch)))) / len(batch.mask)
             return loss.detach(), *torch.autograd.grad(loss, learned)
 
         shares = stream_batches(share, len(batch.mask), 1, batch.mask.device)
         loss, *gradients = map(sum, zip(*shares, strict=True))
         return _Differentiated.apply(loss, gradients, *learned)
+
+
+def _trimmed(example: Examples) -> Examples:
+    """Without what only made it fit a batch: coils of zeros, and the columns of a mask of whole lines."""
+    is_used = example.maps.movedim(2, 0).flatten(1).any(1)
+    return example._replace(maps=example.maps[:, :, is_used], mask=narrowest(example.mask))
 
 
 class _Differentiated(torch.autograd.Function):

@@ -1,3 +1,5 @@
+# Second of three: the steering and the guide fit join the result of layers.yaml.
+start_from: runs/layers/weights.safetensors
 network:
   n_layers: 20
   n_filters: 32
@@ -10,6 +12,8 @@ network:
   preconditioned: true
   rate_adaptive: true
   widely_linear: true
+  steering_channels: 32
+  guide_fit: true
 training:
   - {files: "ds000011_*", share: 3}
   - {files: "ds002748_*", share: 3, stripped: true}
@@ -18,8 +22,9 @@ training:
 validation:
   - {files: "ds000011_sub-12_*"}
   - {files: "ds002748_sub-32_*", stripped: true}
-steps: 15000
-learning_rate: 0.0015
-batch_size: 16
-reuse: 5
-pool_size: 4096
+steps: 3000
+learning_rate: 0.0005
+steering_rate: 4
+batch_size: 8
+reuse: 6
+pool_size: 2048

@@ -1,11 +1,16 @@
+# Third of three: the result of guided.yaml learns to do without a guide.
+start_from: runs/guided/weights.safetensors
 network:
   n_layers: 20
   n_filters: 32
+  n_group_channels: 32
   n_guides: 0
+  channel_groups: true
   momentum: true
   preconditioned: true
   rate_adaptive: true
   widely_linear: true
+  steering_channels: 32
 training:
   - {files: "ds000011_*", share: 3}
   - {files: "ds002748_*", share: 3, stripped: true}
@@ -14,8 +19,10 @@ training:
 validation:
   - {files: "ds000011_sub-12_*"}
   - {files: "ds002748_sub-32_*", stripped: true}
-steps: 9750
-learning_rate: 0.0015
-batch_size: 16
+steps: 1650
+learning_rate: 0.0005
+steering_rate: 2
+batch_size: 8
 reuse: 6
-pool_size: 4096
+pool_size: 2048
+seed: 1

@@ -110,12 +110,20 @@ def test_bfloat16_moves_neither_the_shipped_networks_error_nor_their_gradient(pa
         gradients.append(torch.autograd.grad(errors[-1], network.log_threshold)[0].flatten())
     assert 0 < abs(errors[0] - errors[1]) < 0.05
     assert (images[0] - images[1]).abs().max() < 0.03
+    assert torch.cosine_similarity(*gradients, 0) > 0.9
 
 
 @pytest.mark.parametrize("fused", [None, torch.float32])
 def test_checkpoints_change_no_gradient_and_keep_far_less(fused):
     config = replace(
-        SMALL, n_layers=6, n_filters=16, attention_every=2, steering_channels=2, guide_fit=True, **EXTRAS
+        SMALL,
+        n_layers=6,
+        n_filters=16,
+        attention_every=2,
+        steering_channels=2,
+        steering_every=4,
+        guide_fit=True,
+        **EXTRAS,
     )
     network, inputs = shaken(config).float(), problem(config, (40, 40), torch.cfloat)
     network.fused, results, kept = fused, [], []

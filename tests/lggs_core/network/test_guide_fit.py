@@ -38,7 +38,7 @@ def test_the_fit_takes_out_what_another_scan_does_to_the_same_anatomy(differentl
     np.testing.assert_allclose(result[::2], prior[::2], atol=1e-6)
 
 
-def test_the_fit_cannot_imitate_a_lesion():
+def test_the_fit_cannot_imitate_a_new_lesion():
     prior = texture()
     row, column = np.indices(SHAPE[1:])
     lesion = np.hypot(row - 40, column - 30) <= 4

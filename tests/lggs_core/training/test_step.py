@@ -9,6 +9,7 @@ from tests.lggs_core.network.small import SMALL, shaken
 def test_the_fast_step_has_the_loss_and_gradients_of_the_plain_one():
     batch = examples(3, (20, 14), torch.rand(20, 14) < 0.4, SMALL.n_guides, torch.device("cpu"))
     batch.mask[1] = batch.mask[1, :, :1].clone()  # a whole readout
+    batch.maps[2, :, 5:9] = 0
     network, results = shaken(SMALL).float(), []
     network.log_threshold.data -= 2
     plain = Objective(network, 8)

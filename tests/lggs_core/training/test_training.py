@@ -1,4 +1,6 @@
 import json
+from copy import deepcopy
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -94,6 +96,46 @@ def test_the_shipped_weights_are_fine_tuned_by_name(tmp_path, name):
         network.state_dict(), load_weights(SHIPPED / f"{name}.safetensors").network.state_dict()
     )
     assert network.checkpoints
+
+
+@pytest.mark.parametrize(("start", "other"), [("guided", "unguided"), ("unguided", "guided")])
+def test_either_shipped_network_can_start_the_other(tmp_path, start, other):
+    config = load_weights(SHIPPED / f"{other}.safetensors").config
+    network = initial_network(recipe(tmp_path, network=asdict(config), start_from=start))
+    trained = load_weights(SHIPPED / f"{start}.safetensors").network
+    for name in ("analysis", "w_alpha", "steering.gains.0.filters"):
+        assert torch.equal(network.get_parameter(name), trained.get_parameter(name))
+
+
+def test_only_the_layers_of_a_start_must_have_the_networks_sizes(tmp_path):
+    layers = {"n_layers": 20, "n_filters": 32, "widely_linear": True, "n_guides": 5, "steering_channels": 32}
+    network = initial_network(recipe(tmp_path, network=layers, start_from="guided"))
+    assert torch.equal(network.analysis, load_weights(SHIPPED / "guided.safetensors").network.analysis)
+    with pytest.raises(LggsError, match="sizes of its layers"):
+        initial_network(recipe(tmp_path, network=layers | {"n_filters": 16}, start_from="guided"))
+
+
+@pytest.mark.parametrize("optimiser", ["soap", "adam"])
+def test_the_steering_learns_at_its_own_rate(tmp_path, optimiser):
+    def first_steps(steering_rate):
+        torch.manual_seed(0)
+        chosen = recipe(
+            tmp_path,
+            network=TINY | {"steering_channels": 2},
+            optimiser=optimiser,
+            steering_rate=steering_rate,
+        )
+        network = initial_network(chosen)
+        before = deepcopy(network.state_dict())
+        for parameter in network.parameters():
+            parameter.grad = torch.randn_like(parameter)
+        Optimisers(network, chosen).step(0.1)
+        return {name: p - before[name] for name, p in network.named_parameters() if p.requires_grad}
+
+    plain, fast = first_steps(1), first_steps(4)
+    for name, step in plain.items():
+        assert step.any()
+        torch.testing.assert_close(fast[name], step * (4 if name.startswith("steering") else 1))
 
 
 def test_the_papers_recipe_steps_like_pytorchs_adam_and_cosine():
