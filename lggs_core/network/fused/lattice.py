@@ -51,7 +51,7 @@ class Lattice:
         return flat if len(self.neighbours) == 1 else flat.index_select(-1, self._wrapped)
 
     def flatten(self, grid: Tensor, spare: float = 0) -> Tensor:
-        """(..., row, column) of the latent grid to (..., pixel)."""
+        """(..., row, column) of the latent grid to (..., pixel), with `spare` in the spare pixels."""
         columns = F.pad(grid.mT, (0, self.pitch - grid.shape[-2]), value=spare).flatten(-2)
         return F.pad(columns, (0, self.n_pixels - columns.shape[-1]), value=spare).contiguous()
 
