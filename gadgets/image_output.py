@@ -42,5 +42,5 @@ class ImageOutput:
             frame=item.frame,
             series=series,
             provenance=item.provenance,
-            warnings=tuple(context.report.warnings),
+            findings=tuple(context.report.findings),
         )

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from gadgets.findings import SUSPECT, Finding, is_suspect, warnings_of, worst_first
+
 if TYPE_CHECKING:
     import numpy as np
     from torch import Tensor
@@ -205,9 +207,21 @@ class Image:
     """What it shows: "image" for the reconstruction itself, else the name of an extra series."""
 
     provenance: Provenance
-    warnings: tuple[str, ...]
+    findings: tuple[Finding, ...]
+    """What was known about the scan when this part left."""
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(warnings_of(self.findings))
+
+    @property
+    def is_suspect(self) -> bool:
+        return is_suspect(self.findings)
 
     @property
     def comment(self) -> str:
         """Warnings come first, because viewers show only the start of a comment."""
-        return ". ".join([*(f"WARNING: {warning}" for warning in self.warnings), self.provenance.summary()])
+        labels = {"severe": SUSPECT, "warning": "WARNING"}
+        said = (each for each in worst_first(self.findings) if each.severity in labels)
+        warnings = (f"{labels[each.severity]}: {each.sentence}" for each in said)
+        return ". ".join([*warnings, self.provenance.summary()])

@@ -14,12 +14,12 @@ Part = TypeVar("Part", Image, Reconstruction)
 
 
 def whole_images(images: Iterable[Image]) -> list[Image]:
-    """Each with the warnings of its last part."""
+    """Each with the findings of its last part."""
     whole = []
     for parts in _by_volume(images):
         pixels = np.concatenate([part.pixels for part in parts])
         grid = parts[0].grid.slices(0, len(pixels))
-        whole.append(replace(parts[0], pixels=pixels, grid=grid, warnings=parts[-1].warnings))
+        whole.append(replace(parts[0], pixels=pixels, grid=grid, findings=parts[-1].findings))
     return whole
 
 

@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from gadgets.findings import SUSPECT, Finding, Kind, Severity, is_suspect, warnings_of
+
 
 @dataclass(frozen=True, kw_only=True)
 class PriorUse:
@@ -59,11 +61,8 @@ class Report:
     stored: list[str] = field(default_factory=list)
     """The exams under which this scan is now in the store."""
 
-    warnings: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
-    is_cut_short: bool = False
-    """Whether lines are missing that the scan meant to acquire."""
-
     dump: str | None = None
     """The name of this scan's folder in each `Dump` gadget's, once one has written to it."""
 
@@ -71,11 +70,22 @@ class Report:
     def guided(self) -> bool:
         return any(volume.prior for volume in self.volumes)
 
-    def warn(self, message: str, *, is_cut_short: bool = False) -> None:
-        if is_cut_short:
-            self.is_cut_short, message = True, f"{message}; the scan may have been cut short"
-        if message not in self.warnings:
-            self.warnings.append(message)
+    @property
+    def warnings(self) -> list[str]:
+        return warnings_of(self.findings)
+
+    @property
+    def is_suspect(self) -> bool:
+        """Whether a severe finding says that the images may be wrong."""
+        return is_suspect(self.findings)
+
+    @property
+    def is_cut_short(self) -> bool:
+        return any(finding.kind == "cut-short" for finding in self.findings)
+
+    def warn(self, sentence: str, kind: Kind = "other", severity: Severity = "warning") -> None:
+        if (finding := Finding(kind, severity, sentence)) not in self.findings:
+            self.findings.append(finding)
 
     def summary(self) -> str:
         dumped = f"; dumped as {self.dump}" if self.dump else ""
@@ -83,7 +93,9 @@ class Report:
             kept = "stored for the scans that name it" if self.stored else "not stored"
             return f"a noise measurement, {kept}{dumped}"
         made = " | ".join(dict.fromkeys(volume.summary() for volume in self.volumes))
-        return f"{made}; {'stored as a prior' if self.stored else 'not stored'}{dumped}"
+        mark = f"{SUSPECT}: {self.warnings[0]}; " if self.is_suspect else ""
+        return f"{mark}{made}; {'stored as a prior' if self.stored else 'not stored'}{dumped}"
 
     def as_dict(self) -> dict[str, Any]:
-        return {"guided": self.guided, "summary": self.summary(), **asdict(self)}
+        derived = {name: getattr(self, name) for name in ("guided", "is_suspect", "is_cut_short", "warnings")}
+        return {"summary": self.summary(), **derived, **asdict(self)}

@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from gadgets.assembly.readout import OVERHANG, size_holding
+from gadgets.findings import Kind, Severity
 from gadgets.header import Limit
 from lggs_core.errors import LggsError
 
@@ -13,7 +14,7 @@ from lggs_core.errors import LggsError
 class Warn(Protocol):
     """Like `Report.warn`."""
 
-    def __call__(self, message: str, *, is_cut_short: bool = False) -> None: ...
+    def __call__(self, sentence: str, kind: Kind = ..., severity: Severity = ...) -> None: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,8 +85,8 @@ def find_axis(
         if max(first - limit.minimum, limit.maximum - last) > max(np.diff(received).max(initial=1), size / 8):
             warn(
                 f"the header's encodingLimits give {name} as {limit.minimum} to {limit.maximum}, "
-                f"but only {first} to {last} arrived",
-                is_cut_short=True,
+                f"but only {first} to {last} arrived; the scan may have been cut short",
+                "cut-short",
             )
         first, last = limit.minimum, limit.maximum
     if limit or len(received) == last - first + 1:

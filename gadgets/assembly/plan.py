@@ -147,7 +147,7 @@ def _check_completeness(
         if echoes.all(0).sum() < 0.9 * echoes.any(0).sum():
             warn("the lines of one image differ in length or center_sample; only what all measured is used")
     if min(n_lines) < max(n_lines) / 2:
-        warn("some slices or volumes have under half the lines of others", is_cut_short=True)
+        warn("some slices have under half the lines of others; the scan may have been cut short", "cut-short")
     limit, n_slices = layout.encoding.limits.get("slice"), len({each.counter for each in slices})
     if limit and n_slices < limit.maximum - limit.minimum + 1:
         warn(

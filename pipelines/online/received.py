@@ -9,6 +9,7 @@ import ismrmrd
 import numpy as np
 import torch
 
+from gadgets.findings import Finding
 from gadgets.items import Counters, Frame, Image
 from gadgets.report import PriorUse, Provenance, Report
 from lggs_core.errors import LggsError
@@ -84,5 +85,5 @@ def _volume(slices: list[ismrmrd.Image]) -> Image:
         frame=frame,
         series=about["series"],
         provenance=Provenance(**made | {"prior": made["prior"] and PriorUse(**made["prior"])}),
-        warnings=tuple(about["warnings"]),
+        findings=tuple(Finding(**each) for each in about["findings"]),
     )

@@ -143,6 +143,7 @@ def _meta(image: Image) -> Meta:
         "affine": image.frame.recon_grid.affine.tolist(),
         "full_scale": float(image.full_scale),
         "warnings": image.warnings,
+        "findings": [asdict(finding) for finding in image.findings],
     }
     meta: Meta = {
         "DataRole": "Image",

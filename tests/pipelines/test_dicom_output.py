@@ -4,6 +4,7 @@ import numpy as np
 import pydicom
 import pytest
 
+from gadgets.findings import Finding
 from gadgets.items import Image
 from pipelines.outputs.dicom import write_dicom
 from prior_store.importing import import_images
@@ -58,7 +59,7 @@ def make_image(grid=GRID, series="image", prior_generation=None, warnings=(), pi
         frame=make_frame(grid),
         series=series,
         provenance=make_provenance(prior_generation),
-        warnings=warnings,
+        findings=tuple(Finding("other", "warning", each) for each in warnings),
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from gadgets.findings import Finding
 from gadgets.report import PriorUse, Provenance, Report
 from lggs_core.registration import SAME_HEAD
 from lggs_core.simulation.head import axial_grid
@@ -32,7 +33,9 @@ MADE = Provenance(method="", nominal_acceleration=8, effective_acceleration=4, r
 def test_a_doubtful_prior_is_named_once_after_the_warnings(change, words):
     fine, doubtful = replace(MADE, prior=PRIOR), replace(MADE, prior=replace(PRIOR, **change))
     assert doubts(Report([fine]).as_dict()) == []
-    warning, doubt = doubts(Report([fine, doubtful, doubtful], warnings=["careful"]).as_dict())
+    warning, doubt = doubts(
+        Report([fine, doubtful, doubtful], findings=[Finding("other", "warning", "careful")]).as_dict()
+    )
     assert (warning, words in doubt) == ("careful", True)
 
 
