@@ -9,6 +9,7 @@ from gadgets.assembly.lines import Lines
 from gadgets.header import Header
 from gadgets.items import Readouts, Rewhitening
 from gadgets.noise_scan import NoiseCollector, imaging_dwell_us
+from gadgets.report import Report
 from lggs_core.noise import estimate_noise_std
 
 N_OUTER_LINES = 256
@@ -27,7 +28,7 @@ class NoiseLevel:
         else:
             self._noise.add(item)
 
-    def of(self, lines: Lines, placements: list[Placement], is_3d: bool) -> list[float]:
+    def of(self, lines: Lines, placements: list[Placement], is_3d: bool, report: Report) -> list[float]:
         """For each volume, the root of the complex variance of one sample before averaging."""
         dwell_us = imaging_dwell_us(lines.heads)
         if self._whitened:

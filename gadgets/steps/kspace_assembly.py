@@ -59,7 +59,7 @@ class Assembler:
         last_volume = {source: n for n, volume in enumerate(volumes) for source in _sources(volume)}
         largest = max(sum(s.placement.n_bytes(lines.n_coils, is_3d) for s in _sources(v)) for v in volumes)
         limits.check_memory(largest, self.memory_limit_gb, "KSpaceAssembly")
-        noise_stds = noise.of(lines, [volume.own.placement for volume in volumes], is_3d)
+        noise_stds = noise.of(lines, [volume.own.placement for volume in volumes], is_3d, context.report)
 
         conjugate = self._has_opposite_sign(context)
         last_read = np.zeros(len(lines.chunks), int)
