@@ -7,8 +7,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lggs_core.errors import LggsError
-
 T = TypeVar("T")
 
 N_KEPT = 3
@@ -22,19 +20,18 @@ class Memo:
         self._calls: dict[object, deque[tuple[object, Any]]] = defaultdict(lambda: deque(maxlen=N_KEPT))
 
     def call(self, function: Callable[..., T], arguments: tuple, reporting: dict, *, keep: bool) -> T:
-        """The result of an earlier call with the same `arguments`, or of a new one. Refusals count too."""
+        """The result of an earlier call with the same `arguments`, or of a new one.
+
+        An error is never kept, since its cause may have passed.
+        """
         calls = self._calls[function]
-        outcome = next((outcome for earlier, outcome in calls if _same(earlier, arguments)), None)
-        if outcome is None:
-            try:
-                outcome = function(*arguments, **reporting)
-            except LggsError as refusal:
-                outcome = refusal
-            if keep:
-                calls.append((arguments, outcome))
-        if isinstance(outcome, LggsError):
-            raise outcome
-        return outcome
+        for earlier, result in calls:
+            if _same(earlier, arguments):
+                return result
+        result = function(*arguments, **reporting)
+        if keep:
+            calls.append((arguments, result))
+        return result
 
 
 def _same(a: Any, b: Any) -> bool:
