@@ -17,6 +17,7 @@ from gadgets.assembly.flags import refuse_compressed
 from gadgets.header import Header, parse_header
 from gadgets.items import Readouts
 from lggs_core.errors import LggsError
+from pipelines.adjustment import without_adjustment_lines
 from pipelines.endless_reads import reading
 
 BLOCK_SIZE = 128
@@ -33,6 +34,10 @@ class RawFile:
         return len(self._records)
 
     def readouts(self, block_size: int = BLOCK_SIZE) -> Iterator[Readouts]:
+        """The `blocks` that are to be reconstructed."""
+        return without_adjustment_lines(self.blocks(block_size), self.header)
+
+    def blocks(self, block_size: int = BLOCK_SIZE) -> Iterator[Readouts]:
         """In the order of the file. A block also ends where the numbers of coils or samples change."""
         for start in range(0, self.n_readouts, block_size):
             try:
@@ -102,7 +107,9 @@ def _what_else(path: Path, start: bytes) -> str:
         or (start[:4] == bytes(4) and start[4:5].strip(b"\0"))
     ):
         return (
-            "this looks like a Siemens twix file: convert it with `siemens_to_ismrmrd -f SCAN.dat -o SCAN.h5`"
+            "this looks like a Siemens twix file: convert it with "
+            "`siemens_to_ismrmrd -f SCAN.dat -o SCAN.h5 -Z`, and reconstruct the numbered files in order, "
+            "since the last is the image and an earlier one holds its noise"
         )
     if path.name.lower().endswith((".nii", ".nii.gz", ".dcm", ".ima")):
         return "this is an image, not raw data: to use it as a prior, run `lggs prior import`"
@@ -122,7 +129,7 @@ def _raw_group(file: h5py.File, name: str | None) -> h5py.Group:
     if raw:
         raise LggsError(
             f"the file holds several scans, in the groups {names}: copy one out with "
-            "`h5copy -i SCAN.h5 -o ONE.h5 -s GROUP -d dataset`"
+            "`h5copy -i SCAN.h5 -o ONE.h5 -s GROUP -d dataset`, or leave out siemens_to_ismrmrd's `-M`"
         )
     if "kspace" in file:
         raise LggsError(

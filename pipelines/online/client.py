@@ -47,7 +47,7 @@ def opening(
 def timed_readouts(scan: RawFile, pace: bool = False, duration_s: float = 0) -> Timed:
     """Evenly over `duration_s`, or with `pace` as their time stamps say."""
     due_s, last_stamp = 0.0, None
-    for block in scan.readouts():
+    for block in scan.blocks():
         pauses_s = np.full(len(block.heads), duration_s / scan.n_readouts)
         stamps = block.heads["acquisition_time_stamp"].astype(int)
         # Noise may stem from another measurement, and the clock restarts at midnight.

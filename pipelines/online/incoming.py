@@ -10,6 +10,7 @@ from ismrmrd.hdf5 import acquisition_header_dtype
 from gadgets.header import Header, parse_header
 from gadgets.items import Readouts
 from lggs_core.errors import LggsError
+from pipelines.adjustment import without_adjustment_lines
 from pipelines.online.parameters import Parameters, is_parameters, parse_parameters
 from pipelines.online.wire import READOUT_HEAD_BYTES, Id, Message
 
@@ -25,6 +26,7 @@ class Incoming:
         self._answer = answer
         self._batches = self._relevant(batches)
         self._held: list[list[Message]] = []
+        self._header = Header()
 
     def config(self) -> Message | None:
         return self._next_if(Id.CONFIG_NAME, Id.CONFIG_TEXT)
@@ -32,7 +34,8 @@ class Incoming:
     def header(self) -> Header | None:
         """None if the stream ends first, as it does after a query."""
         if message := self._next_if(Id.HEADER):
-            return parse_header(message.body)
+            self._header = parse_header(message.body)
+            return self._header
         if self._held:
             raise LggsError(f"the MRD header must come first, but message id {self._held[0][0].id} did")
         return None
@@ -43,6 +46,9 @@ class Incoming:
         return parse_parameters(message.text) if message else Parameters()
 
     def readouts(self) -> Iterator[Readouts]:
+        return without_adjustment_lines(self._blocks(), self._header)
+
+    def _blocks(self) -> Iterator[Readouts]:
         is_empty = True
         for batch in chain(self._held, self._batches):
             if batch[0].id is Id.TEXT:  # it may name another subject than the one in use
