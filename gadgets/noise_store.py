@@ -23,7 +23,9 @@ MAX_AGE = datetime.timedelta(days=1)
 def save_noise(noise: NoiseScan, context: Context) -> None:
     header = context.header
     if not (path := _path(header.measurement_id, context)):
-        context.report.warn("the noise measurement is not stored: its measurementID is missing or not unique")
+        context.report.warn(
+            "the noise measurement is not stored: its measurementID is missing or not unique", "not-stored"
+        )
         return
     facts = {
         "version": VERSION,
@@ -37,7 +39,7 @@ def save_noise(noise: NoiseScan, context: Context) -> None:
     try:
         publish(path, content, replace=True)
     except OSError as error:
-        context.report.warn(f"the noise measurement is not stored: {error.strerror}")
+        context.report.warn(f"the noise measurement is not stored: {error.strerror}", "store")
     else:
         context.report.stored.append("noise")
 
@@ -55,7 +57,7 @@ def load_noise(n_coils: int, context: Context) -> NoiseScan | None:
         reason = str(mismatch)
     except (OSError, SafetensorError, ValueError, LookupError, TypeError, RuntimeError):
         reason = "cannot be read"
-    context.report.warn(f"the noise measurement that the header names {reason}")
+    context.report.warn(f"the noise measurement that the header names {reason}", "noise")
     return None
 
 

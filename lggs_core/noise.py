@@ -8,11 +8,20 @@ from torch import Tensor
 NEGLIGIBLE = 1e-6
 """A variance this far below the others belongs to a dead coil, or to a coil that repeats another."""
 
+SPIKE = 20
+"""Times the median power. One coil's noise passes it in a sample of a million, and more coils' never."""
+
 
 def covariance(noise: Tensor) -> Tensor:
     """(..., coil, sample) of zero-mean noise to (coil, coil), complex128."""
     samples = noise.movedim(-2, 0).flatten(1).to(torch.complex128)
     return samples @ samples.mH / samples.shape[1]
+
+
+def without_spikes(noise: Tensor) -> Tensor:
+    """The samples of a noise line (coil, sample) that are not far above the rest."""
+    power = torch.view_as_real(noise).double().square().sum((0, 2))
+    return noise[:, power <= SPIKE * power[power > 0].median()]
 
 
 def whitening_matrix(covariance: Tensor, n_samples: float = math.inf) -> Tensor:
@@ -41,8 +50,34 @@ def estimate_noise_std(corner: Tensor, share: float = 0.25) -> float:
     """
     from scipy.special import gammaincinv  # slow to import, and most scans measure their noise
 
-    window = torch.hann_window(corner.shape[-1] + 2, periodic=False, dtype=torch.float64)[1:-1]
-    power = torch.fft.ifft(corner * window, norm="forward").abs().square() / window.square().sum()
+    power = _profiles(corner).abs().square()
     n_averaged = corner.shape[0] * corner.shape[1]
     expected = gammaincinv(n_averaged, share) / n_averaged
     return math.sqrt(power.mean((0, 1)).quantile(share) / expected)
+
+
+def coil_levels(samples: Tensor) -> Tensor:
+    """The root variance of (..., coil, sample) in each virtual coil, ascending, and without dead coils."""
+    variances = torch.linalg.eigvalsh(covariance(samples))
+    return variances[variances > NEGLIGIBLE**2 * variances[-1]].sqrt()
+
+
+def is_white(corner: Tensor, n_live_coils: int) -> bool:
+    """Whether whitened samples (line, coil, sample) surely hold little but noise.
+
+    Signal at one position along the readout comes through the coils near it, so there all lines point in
+    like directions. Two lines of noise overlap by one over the number of coils. Few coils cannot tell.
+    """
+    n_lines, _, n_samples = corner.shape
+    n_pairs = n_lines * (n_lines - 1) * n_samples
+    if n_live_coils < 4 or not n_pairs:
+        return False
+    unit = torch.nn.functional.normalize(_profiles(corner), dim=1, eps=1e-30).permute(2, 1, 0)
+    overlap = float((unit @ unit.mH).abs().square().sum() - n_lines * n_samples) / n_pairs
+    return overlap * n_live_coils < 1.3 - 2 / math.sqrt(n_pairs)  # less what chance may do
+
+
+def _profiles(corner: Tensor) -> Tensor:
+    """Samples to positions along the last axis, keeping the noise variance."""
+    window = torch.hann_window(corner.shape[-1] + 2, periodic=False, dtype=torch.float64)[1:-1]
+    return torch.fft.ifft(corner * window, norm="forward") / window.norm()

@@ -53,7 +53,7 @@ class Dumper:
                 for file in self._files(item):
                     self._write(*file)
             except OSError as error:
-                self._report.warn(f"the dump is incomplete: {error.strerror}")
+                self._report.warn(f"the dump is incomplete: {error.strerror}", "output")
 
     def _files(self, item: object) -> Iterator[File]:
         match item:

@@ -59,10 +59,14 @@ class Whitener:
             return None
         matrix = self._matrix(np.concatenate(self._heads))
         if matrix is None:
-            report.warn("no noise measurement: coils are not whitened, and the noise level is estimated")
+            report.warn(
+                "no noise measurement: coils are not whitened, and the noise level is estimated", "noise"
+            )
             return None
         if n_dead := int((matrix == 0).all(1).sum()):
-            report.warn(f"{n_dead} of {len(matrix)} coils have no noise, so count as dead and are left out")
+            report.warn(
+                f"{n_dead} of {len(matrix)} coils have no noise, so count as dead and are left out", "noise"
+            )
         if self._early is not None:
             if matrix.equal(self._early):
                 return None

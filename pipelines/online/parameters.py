@@ -26,7 +26,7 @@ class Parameters:
     def warn(self, report: Report) -> None:
         if self.ignored:
             names = ", ".join(repr(name[:40]) for name in self.ignored[:8])
-            report.warn(f"unknown parameters are ignored: {names}")
+            report.warn(f"unknown parameters are ignored: {names}", "settings")
 
 
 def is_parameters(text: str) -> bool:

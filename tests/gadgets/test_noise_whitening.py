@@ -137,3 +137,58 @@ def test_a_store_that_cannot_be_written_is_reported(tmp_path):
 def test_the_memory_limit(tmp_path):
     with pytest.raises(LggsError, match=r"NoiseWhitening\.memory_limit_gb"):
         run(simulate(), tmp_path, [NoiseWhitening(memory_limit_gb=1e-5)])
+
+
+def noise_findings(report):
+    return [finding.severity for finding in report.findings if finding.kind == "noise"]
+
+
+def relative_noise(scan, folder, **options):
+    """The noise level as a share of the image, which no scaling changes; and the report."""
+    (measurement,), report = run(scan, folder, **options)
+    return measurement.noise_std / np.linalg.norm(magnitude(measurement)), report
+
+
+@pytest.fixture(scope="module")
+def slices():
+    return simulate(offsets_mm=range(0, 20, 5), n_coils=8)
+
+
+@pytest.mark.parametrize("gain", [1e-3, 0.3, 3, 1e4])
+def test_a_noise_measurement_of_another_gain_gives_way_to_the_data(gain, slices, tmp_path):
+    expected, report = relative_noise(slices, tmp_path)
+    assert not noise_findings(report)
+    scan = noise_of(slices).with_data(lambda readout: gain * readout) + lines_of(slices)
+    level, report = relative_noise(scan, tmp_path)
+    assert level == pytest.approx(expected, rel=0.1)
+    assert noise_findings(report) == ["warning"]
+    assert relative_noise(scan, tmp_path, block_size=7)[0] == level
+
+
+@pytest.mark.parametrize("n_coils", [1, 4, 12])
+@pytest.mark.parametrize(
+    "changes", [{"noise": 1e-7}, {"noise": 1e-5, "ripple": 0.3}, {"rate": 4}, {"cut_echo": 30}]
+)
+def test_signal_in_the_outer_lines_is_not_taken_for_noise(n_coils, changes, tmp_path):
+    (measurement,), report = run(simulate(n_coils=n_coils, offsets_mm=(0, 5), **changes), tmp_path)
+    assert (measurement.noise_std, noise_findings(report)) == (1, [])
+
+
+def test_corners_of_zeros_do_not_refute_the_noise_measurement(slices, tmp_path):
+    padded = lines_of(slices).with_data(lambda readout: readout * (abs(np.arange(96) - 48) < 24))
+    (measurement,), report = run(noise_of(slices) + padded, tmp_path)
+    assert (measurement.noise_std, noise_findings(report)) == (1, [])
+
+
+def test_spikes_and_lines_of_signal_are_left_out_of_the_noise(slices, tmp_path):
+    (expected,), _ = run(slices, tmp_path)
+    spiked = noise_of(slices).with_data(lambda readout: readout * np.where(np.arange(128) == 9, 1e3, 1))
+    tone = noise_of(slices)[:6].with_data(lambda readout: readout + 1e-5)
+    (measurement,), report = run(spiked + tone + lines_of(slices), tmp_path)
+    assert abs(magnitude(measurement) - magnitude(expected)).max() < 0.01 * magnitude(expected).max()
+    assert (measurement.noise_std, noise_findings(report)) == (1, [])
+
+
+def test_signal_throughout_the_noise_measurement_is_severe(slices, tmp_path):
+    _, report = run(noise_of(slices).with_data(lambda readout: readout + 1e-5) + lines_of(slices), tmp_path)
+    assert noise_findings(report) == ["severe"]
