@@ -68,6 +68,11 @@ class Header:
     time: datetime.time | None = None
     """The series' where given, else the study's; the date likewise."""
 
+    study_date: datetime.date | None = None
+    study_time: datetime.time | None = None
+    """The study's own, which all of its series share."""
+
+    series_number: int | None = None
     protocol: str | None = None
     sequence: str | None = None
     vendor: str | None = None
@@ -117,6 +122,9 @@ def parse_header(xml: bytes | str) -> Header:
         noise_measurement_id=next(noise_ids, None),
         date=_date(series, "seriesDate") or _date(study, "studyDate"),
         time=_time(series, "seriesTime") or _time(study, "studyTime"),
+        study_date=_date(study, "studyDate"),
+        study_time=_time(study, "studyTime"),
+        series_number=_integer(series, "initialSeriesNumber"),
         protocol=_text(series, "protocolName"),
         sequence=_text(sequence, "sequence_type") or _text(series, "sequenceName"),
         vendor=_text(system, "systemVendor"),

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from gadgets.context import Context
+from gadgets.findings import Finding, is_suspect
 from gadgets.items import Counters, Reconstruction
 from prior_store.subjects import usable_subject
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PriorArchive:
-    """Store each volume's first repetition as a prior, once the scan has ended without an error."""
+    """Store each volume's first repetition as a prior, unless a severe finding says that it may be wrong."""
 
     takes: ClassVar[tuple[type, ...]] = (Reconstruction,)
     gives: ClassVar[tuple[type, ...]] = (Reconstruction,)
@@ -27,17 +28,24 @@ class PriorArchive:
         for item in items:
             if isinstance(item, Reconstruction) and not item.provenance.retrospective:
                 if subject is None:
-                    context.report.warn("not stored as a prior: no subject is known; name one with --subject")
+                    context.report.warn(
+                        "not stored as a prior: no subject is known; name one with --subject", "not-stored"
+                    )
                 else:
                     _keep_if_first(item, firsts)
             yield item
-        if firsts and context.report.is_cut_short and not self.even_if_cut_short:
-            context.report.warn(
-                "not stored as a prior, as lines are missing; see PriorArchive.even_if_cut_short"
-            )
+        if firsts and (objection := self._objection(context.report.findings)):
+            context.report.warn(f"not stored as a prior, as {objection}", "not-stored")
         elif subject is not None:
             for parts in firsts.values():
                 archive(parts, subject, context)
+
+    def _objection(self, findings: list[Finding]) -> str | None:
+        if is_suspect(finding for finding in findings if finding.kind != "cut-short"):
+            return "the image may be wrong"
+        if any(finding.kind == "cut-short" for finding in findings) and not self.even_if_cut_short:
+            return "lines are missing; see PriorArchive.even_if_cut_short"
+        return None
 
 
 def _keep_if_first(part: Reconstruction, firsts: dict[Counters, list[Reconstruction]]) -> None:

@@ -17,6 +17,7 @@ class Patient:
     id: str | None = field(default=None, repr=False)
     name: str | None = field(default=None, repr=False)
     birth_date: str | None = field(default=None, repr=False)
+    sex: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,24 @@ def test_a_failed_scan_is_not_stored(store):
     assert not store.path.exists()
 
 
+@pytest.mark.parametrize(
+    ("kind", "severity", "even_if_cut_short", "is_stored"),
+    [
+        ("misfit", "warning", False, True),
+        ("misfit", "severe", False, False),
+        ("misfit", "severe", True, False),
+        ("cut-short", "warning", False, False),
+        ("cut-short", "severe", True, True),
+    ],
+)
+def test_a_scan_that_may_be_wrong_is_not_stored(store, kind, severity, even_if_cut_short, is_stored):
+    context = make_context(store)
+    context.report.warn("something is amiss", kind, severity)
+    list(PriorArchive(even_if_cut_short=even_if_cut_short)([make_reconstruction()], context))
+    assert bool(store.exams("P1")) == is_stored
+    assert any(finding.kind == "not-stored" for finding in context.report.findings) != is_stored
+
+
 def test_one_exam_per_contrast_and_stack_from_the_first_repetition(store):
     volumes = [{"contrast": 0}, {"contrast": 1}, {"contrast": 1, "stack": 1}]
     items = [make_reconstruction(repetition=n, **counters) for n in (2, 1, 3) for counters in volumes]
