@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 
 import torch
 
+from lggs_core.device import load_linear_algebra
 from lggs_core.errors import LggsError
 from lggs_core.heap import reuse_freed_memory
 
@@ -48,6 +49,7 @@ def stream_batches(
     n_threads = torch.get_num_threads()
     n_workers = n_threads if device.type == "cpu" else 1
     reuse_freed_memory()
+    load_linear_algebra(device)
     pool = ThreadPoolExecutor(n_workers, initializer=_start_worker, initargs=(n_threads // n_workers,))
     shrinking = _Shrinking(torch.no_grad()(work), size)
     # Only a few batches run ahead, so the work stops soon after its results are no longer taken.

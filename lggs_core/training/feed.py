@@ -26,9 +26,8 @@ def training_batches(recipe: Recipe, data: Path, device: torch.device, first_ste
     brains = _read(recipe.training, data, held_out)
     seed = (recipe.seed, first_step, 1 + ranks.rank())
     stream = ExampleStream(brains, recipe.network, recipe.batch_size, seed)
-    on_gpu = device.type == "cuda"  # a CPU's cores are busy with the network
-    n_workers = max(1, (os.cpu_count() or 1) // ranks.n_on_this_machine() - 2) * on_gpu
-    fresh = iter(torch.utils.data.DataLoader(stream, None, num_workers=n_workers, pin_memory=on_gpu))
+    n_workers = _n_loaders() if device.type == "cuda" else 0  # a CPU's cores are busy with the network
+    fresh = iter(torch.utils.data.DataLoader(stream, None, num_workers=n_workers))
     return _from_pool(fresh, recipe, device, np.random.default_rng(seed).spawn(1)[0])
 
 
@@ -42,6 +41,13 @@ def validation_batches(recipe: Recipe, data: Path, device: torch.device) -> list
     ]
 
 
+def _n_loaders() -> int:
+    """All but two of this process's share of the cores. Slurm does not always bind a task to its own."""
+    n_cores = len(os.sched_getaffinity(0))
+    allotted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE") or n_cores
+    return max(1, min(n_cores, int(allotted)) // ranks.n_on_this_machine() - 2)
+
+
 def _from_pool(
     fresh: Iterator[Examples], recipe: Recipe, device: torch.device, rng: np.random.Generator
 ) -> Iterator[Examples]:
@@ -52,7 +58,9 @@ def _from_pool(
         new = next(fresh)
         pool = pool or [field.new_empty(capacity, *field.shape[1:], device=device) for field in new]
         for kept, field in zip(pool, new, strict=True):
-            kept.narrow(0, n_seen % capacity, size).copy_(field, non_blocking=True)
+            # Pinned here, since the loader's thread for that would break a graph that is being captured.
+            source = field.pin_memory() if kept.is_cuda else field
+            kept.narrow(0, n_seen % capacity, size).copy_(source, non_blocking=True)
         draws = torch.from_numpy(rng.integers(min(n_seen + size, capacity), size=(recipe.reuse, size)))
         for chosen in draws.to(device, non_blocking=True):
             yield Examples(*(kept[chosen] for kept in pool))

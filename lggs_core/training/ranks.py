@@ -15,12 +15,12 @@ T = TypeVar("T")
 
 def join(device: torch.device) -> torch.device:
     """Meet the other processes, if there are any, and return this one's device."""
-    if not dist.is_torchelastic_launched():
-        return device
-    if device.type == "cuda":
+    is_launched = dist.is_torchelastic_launched()
+    if device.type == "cuda" and is_launched:
         device = pick_device(f"cuda:{os.environ['LOCAL_RANK']}")
-        torch.cuda.set_device(device)
-    if not dist.is_initialized():
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)  # a graph is captured on the current device, wherever its tensors are
+    if is_launched and not dist.is_initialized():
         dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
         atexit.register(dist.destroy_process_group)
     return device

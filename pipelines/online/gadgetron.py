@@ -4,9 +4,9 @@ import re
 from importlib.metadata import version
 from xml.etree.ElementTree import ParseError
 
-import torch
 from defusedxml.ElementTree import fromstring
 
+from lggs_core.device import n_usable_gpus
 from pipelines.online.limits import Limits
 from pipelines.online.wire import Id, Message, encode
 
@@ -24,7 +24,7 @@ def is_from_gadgetron(config: Message) -> bool:
 
 
 def response(query: Message, pipelines: list[str], limits: Limits) -> bytes:
-    us, n_gpus = f"lggs {version('lggs')}", torch.cuda.device_count()
+    us, n_gpus = f"lggs {version('lggs')}", n_usable_gpus()
     answers = {
         "ismrmrd::version": version("ismrmrd"),
         "gadgetron::version": us,

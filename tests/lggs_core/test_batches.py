@@ -7,6 +7,11 @@ from lggs_core.errors import LggsError
 GPU = torch.device("cuda")  # only its name is used
 
 
+@pytest.fixture(autouse=True)
+def without_cuda(monkeypatch):
+    monkeypatch.setattr("lggs_core.batches.load_linear_algebra", lambda device: None)
+
+
 def with_room_for(n_planes, failures):
     def work(planes):
         if planes.stop - planes.start > n_planes:
