@@ -6,9 +6,13 @@ import os
 import sys
 from pathlib import Path
 
+try:
+    from lggs_core.errors import LggsError
+except ImportError as unsupported_system:
+    sys.exit(f"error: {unsupported_system}")
+
 import typer
 
-from lggs_core.errors import LggsError
 from pipelines import endless_reads
 from pipelines.cli import evaluation, online, pipeline, prior, recon, research, training
 from pipelines.cli.terminal import printable
