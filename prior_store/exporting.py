@@ -11,12 +11,13 @@ from prior_store.subjects import usable_subject
 
 
 def export_nifti(exam: Exam, path: Path) -> None:
-    from prior_store.nifti import as_nifti
+    from lggs_core.nifti import make_nifti
+    from prior_store.origin import Origin
 
     if not path.name.endswith((".nii", ".nii.gz")):
         raise LggsError("the output must end in .nii or .nii.gz; for a DICOM folder, add --format dicom")
     with staged(path) as temporary:
-        as_nifti(exam.image, exam.info).to_filename(temporary)
+        make_nifti(exam.image, exam.grid, Origin.of(exam.info).text()).to_filename(temporary)
 
 
 def export_dicom(exam: Exam, folder: Path, subject: str | None = None) -> None:

@@ -5,8 +5,10 @@ from typing import Self
 
 from pydantic import BaseModel, ValidationError
 
+from lggs_core.errors import LggsError
 from prior_store.contrast import Contrast
 from prior_store.exam import ExamInfo
+from prior_store.labels import IS_EXTRA, IS_SUSPECT
 
 _PREFIX = "lggs origin "
 
@@ -26,9 +28,11 @@ class Origin(BaseModel, frozen=True):
     series: str = "image"
     """Anything else is a map or a second opinion, and no prior."""
 
+    is_suspect: bool = False
+
     @classmethod
-    def of(cls, info: ExamInfo, series: str = "image") -> Self:
-        return cls.model_validate({**vars(info), "series": series})
+    def of(cls, info: ExamInfo, series: str = "image", is_suspect: bool = False) -> Self:
+        return cls.model_validate({**vars(info), "series": series, "is_suspect": is_suspect})
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
@@ -37,8 +41,15 @@ class Origin(BaseModel, frozen=True):
         except ValidationError:
             return None
 
+    @classmethod
+    def among(cls, texts: list[str]) -> Self | None:
+        return next(filter(None, map(cls.parse, texts)), None)
+
     def text(self) -> str:
         return _PREFIX + self.model_dump_json(exclude_none=True)
 
     def applied_to(self, info: ExamInfo) -> ExamInfo:
-        return replace(info, **{name: value for name, value in self if name != "series"})
+        """Raises an `LggsError` that says why, if the image cannot be a prior."""
+        if self.is_suspect or self.series != "image":
+            raise LggsError(IS_SUSPECT if self.is_suspect else IS_EXTRA)
+        return replace(info, **{name: value for name, value in self if hasattr(info, name)})

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from gadgets.findings import SUSPECT, worst_first
 from lggs_core.errors import LggsError
 from pipelines.cli.terminal import (
     DeviceOption,
@@ -111,14 +112,16 @@ def _recon_one(
     from pipelines.api import reconstruct
     from pipelines.loading.loader import load_pipeline
     from pipelines.online.pipes import PIPE, reconstruct_piped
+    from pipelines.outputs.earlier import check_own_result
     from pipelines.outputs.files import ENDINGS, check_writable
 
     chain = load_pipeline(pipeline, parse_settings(settings))
-    if output_format != "dicom" and output.is_dir() and scan != PIPE:
-        output /= scan.stem + ENDINGS[output_format or "nifti"]
     if report:
         check_writable(report, [scan])
     try:
+        if output_format != "dicom" and output.is_dir() and scan != PIPE:
+            output /= scan.stem + ENDINGS[output_format or "nifti"]
+            check_own_result(scan, output, output_format or "nifti")
         if PIPE in (scan, output):
             made = reconstruct_piped(scan, output, chain, store, subject, device, output_format)
         else:
@@ -136,8 +139,11 @@ def _recon_one(
                 ).report
     except LggsError as error:
         raise LggsError(f"{scan}: {error}") from error
-    for warning in made.warnings:
-        warn(warning)
+    for finding in worst_first(made.findings):
+        if finding.severity == "severe":
+            typer.secho(f"{SUSPECT}: {printable(finding.sentence)}", fg="red", bold=True, err=True)
+        elif finding.severity == "warning":
+            warn(finding.sentence)
     typer.echo(printable(f"{output if made.volumes else scan}: {made.summary()}"), err=output == PIPE)
     if report and not page:
         write_json(report, made.as_dict())

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import ismrmrd
 import numpy as np
 import torch
 
+from gadgets.context import Context
 from gadgets.findings import Finding
 from gadgets.items import Counters, Frame, Image
 from gadgets.report import PriorUse, Provenance, Report
@@ -16,9 +18,8 @@ from lggs_core.errors import LggsError
 from lggs_core.geometry import Grid
 from pipelines.api import make_context
 from pipelines.mrd_file import RawFile
-from pipelines.outputs.files import Format, write_images
-from pipelines.outputs.mrd import write_messages
-from prior_store.exporting import staged
+from pipelines.outputs.files import Format, replacing, with_all_findings, write_images
+from pipelines.outputs.mrd import describe, write_messages
 
 
 @dataclass
@@ -33,30 +34,57 @@ def save_received(
     messages: list[ismrmrd.Image], path: Path, kind: Format, scan: RawFile, subject: str | None, summary: str
 ) -> list[str]:
     """Returns any warnings of the writer."""
-    if kind == "mrd":
-        if len({(m.image_series_index, m.data.shape, m.data_type) for m in messages}) > len(
-            {m.image_series_index for m in messages}
-        ):
-            raise LggsError("the server mixed shapes or types in one series, which ISMRMRD files cannot hold")
-        with staged(path) as temporary:
-            write_messages(messages, temporary, scan.header)
-        return []
     context = replace(make_context(scan.header, None, subject, "cpu"), report=_ServersReport(said=summary))
-    for block in scan.readouts():  # so that an import of these files knows which scan they show
+    for block in scan.readouts():  # so that these files say which scan they show
         context.fingerprint.add(block.data.numpy())
-    write_images(as_volumes(messages), path, kind, context)
+    if kind == "mrd":
+        _save_messages(messages, path, context)
+    else:
+        write_images(as_volumes(messages), path, kind, context)
     return context.report.warnings
+
+
+def _save_messages(messages: list[ismrmrd.Image], path: Path, context: Context) -> None:
+    if len({(m.image_series_index, m.data.shape, m.data_type) for m in messages}) > len(
+        {m.image_series_index for m in messages}
+    ):
+        raise LggsError("the server mixed shapes or types in one series, which ISMRMRD files cannot hold")
+    with suppress(LggsError):  # another program's images are saved as they came
+        images = with_all_findings(as_volumes(messages), context)
+        for image, slices in zip(images, _by_volume(messages), strict=True):
+            for each in slices:
+                _bring_up_to_date(each, image, context.header.protocol)
+    with replacing(path, "mrd", context) as temporary:
+        write_messages(messages, temporary, context)
+
+
+def _bring_up_to_date(message: ismrmrd.Image, image: Image, protocol: str | None) -> None:
+    """Give a slice what was found after it left. Its comment may also say something of this slice alone."""
+    as_sent = replace(image, findings=_findings(message)).comment
+    comments = message.meta["ImageComments"].replace(as_sent, image.comment)
+    message.meta = {**message.meta, **describe(image, protocol), "ImageComments": comments}
 
 
 def as_volumes(messages: list[ismrmrd.Image]) -> list[Image]:
     """The inverse of `as_messages`."""
+    try:
+        return [_volume(slices) for slices in _by_volume(messages)]
+    except (LookupError, TypeError, ValueError):
+        raise LggsError("these are not whole volumes from lggs, so they can only be saved as .h5") from None
+
+
+def _by_volume(messages: list[ismrmrd.Image]) -> list[list[ismrmrd.Image]]:
     volumes: dict[tuple[object, ...], list[ismrmrd.Image]] = defaultdict(list)
     for each in messages:
         volumes[each.image_series_index, each.repetition, each.contrast, each.phase, each.set].append(each)
-    try:
-        return [_volume(slices) for slices in volumes.values()]
-    except (LookupError, TypeError, ValueError):
-        raise LggsError("these are not whole volumes from lggs, so they can only be saved as .h5") from None
+    return list(volumes.values())
+
+
+def _findings(message: ismrmrd.Image) -> tuple[Finding, ...]:
+    """A warning that comes without its kind and severity is a plain one."""
+    about = json.loads(message.meta["LGGS_Volume"])
+    typed = [Finding(**each) for each in about.get("findings", [])]
+    return tuple(typed or (Finding("other", "warning", sentence) for sentence in about["warnings"]))
 
 
 def _volume(slices: list[ismrmrd.Image]) -> Image:
@@ -85,5 +113,5 @@ def _volume(slices: list[ismrmrd.Image]) -> Image:
         frame=frame,
         series=about["series"],
         provenance=Provenance(**made | {"prior": made["prior"] and PriorUse(**made["prior"])}),
-        findings=tuple(Finding(**each) for each in about["findings"]),
+        findings=_findings(last),
     )

@@ -3,26 +3,28 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from uuid import NAMESPACE_OID, uuid5
 
 from gadgets.context import Context
 from gadgets.exam_info import describe_image
+from gadgets.header import Header
 from gadgets.items import Image
 from prior_store.dicom.write import Series, study_attributes, write_series
-from prior_store.exam import Exam
+from prior_store.exam import Exam, usable_date
 from prior_store.subjects import usable_subject
 
-FIRST_SERIES = 1001
-"""Above the scanner's own numbers, since the series join the scan's study."""
+_IDENTIFIERS = ("PatientID", "PatientName", "StudyInstanceUID", "StudyID", "AccessionNumber")
 
 
 def write_dicom(images: list[Image], folder: Path, context: Context) -> None:
     """One series per image, all in one study and straight in `folder`."""
     study = _study(context)
-    for number, image in enumerate(images, FIRST_SERIES):
+    for number, image in enumerate(images, _first_series_number(context)):
         info = replace(describe_image(image.frame, image.provenance, context), grid=image.grid)
         series = Series(
             number=number,
             name=image.series,
+            is_suspect=image.is_suspect,
             comments=image.comment,
             attributes=study
             | {
@@ -34,24 +36,52 @@ def write_dicom(images: list[Image], folder: Path, context: Context) -> None:
         write_series(Exam(image.pixels, info), folder, series)
 
 
+def _first_series_number(context: Context) -> int:
+    """The scanner's number, four digits of the raw data's fingerprint, and two that count the series.
+
+    Headers may lack a number or repeat one, so it cannot tell a study's scans apart alone. The limit is 2³¹.
+    """
+    spare, digits = divmod(int(str(context.fingerprint), 16), 10_000)
+    lead = (context.header.series_number or spare) % 2000 or 2000
+    return lead * 1_000_000 + digits * 100 + 1
+
+
 def _study(context: Context) -> dict[str, str]:
-    header = context.header
-    identifiers = {
-        "PatientID": usable_subject(header.patient_id) or context.subject,
-        "PatientName": header.patient_name,
+    header, in_header = context.header, usable_subject(context.header.patient_id)
+    subject = context.subject or in_header
+    given = {
+        "PatientID": subject,
         "StudyInstanceUID": header.study_uid,
-        "StudyID": header.study_id,
-        "AccessionNumber": header.accession_number,
+        "FrameOfReferenceUID": header.frame_of_reference_uid,
+        "PatientPosition": header.patient_position,
+        "Manufacturer": header.vendor,
     }
-    study = study_attributes(
-        **identifiers,
-        PatientBirthDate=re.sub(r"\D", "", header.patient_birth_date or "")[:8],
-        PatientSex=header.patient_sex if header.patient_sex in ("M", "F", "O") else None,
-        PatientPosition=header.patient_position,
-        FrameOfReferenceUID=header.frame_of_reference_uid,
-        Manufacturer=header.vendor,
-    )
-    for keyword, value in identifiers.items():
-        if usable_subject(value) and study.get(keyword) != value:
-            context.report.warn(f"the scan's {keyword} is not valid in DICOM, and is not in the images")
-    return study
+    if is_the_headers := in_header in (None, subject):
+        given |= {
+            "PatientName": header.patient_name,
+            "PatientBirthDate": re.sub(r"\D", "", header.patient_birth_date or "")[:8],
+            "PatientSex": header.patient_sex if header.patient_sex in ("M", "F", "O") else None,
+            "StudyID": header.study_id,
+            "AccessionNumber": header.accession_number,
+        }
+    study = study_attributes(**given)
+    for keyword in _IDENTIFIERS:
+        if usable_subject(value := given.get(keyword)) and study.get(keyword) != value:
+            context.report.warn(
+                f"the scan's {keyword} is not valid in DICOM, and is not in the images", "output"
+            )
+    if not is_the_headers:  # an archive would file these images with the patient whose study they join
+        for keyword in ("StudyInstanceUID", "FrameOfReferenceUID"):
+            study[keyword] = f"2.25.{uuid5(NAMESPACE_OID, f'{study[keyword]} {subject}').int}"
+        context.report.warn(
+            "the DICOM has the named subject as its patient id, not the header's, so it is a study of its "
+            "own, without the header's name, birth date, sex and accession number",
+            "identity",
+        )
+    return study | _study_start(context.header)
+
+
+def _study_start(header: Header) -> dict[str, str]:
+    """The same for all scans of a study, so never a series' time."""
+    date, time = usable_date(header.study_date) or usable_date(header.date), header.study_time
+    return {"StudyDate": f"{date:%Y%m%d}" if date else "", "StudyTime": f"{time:%H%M%S}" if time else ""}

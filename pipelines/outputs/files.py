@@ -1,7 +1,9 @@
 """Choosing a format, and writing its files whole or not at all."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -56,6 +58,39 @@ def _is_earlier_output(path: Path, kind: Format) -> bool:
     return True
 
 
+def sources_replaced(path: Path, kind: Format) -> set[str | None]:
+    """The fingerprints of the scans whose results writing `path` would replace; None for a file without."""
+    files = [path] if path.is_file() and path.stat().st_size else []
+    match kind:
+        case "mrd":
+            from pipelines.outputs.mrd import source_of
+        case "png":
+            from pipelines.outputs.montage import source_of
+        case "nifti":
+            from pipelines.outputs.nifti import files_beside, source_of
+
+            files += files_beside(path, suffix_of(path))
+        case "dicom":  # only an empty folder is filled
+            return set()
+    return set(map(source_of, files))
+
+
+@contextmanager
+def replacing(path: Path, kind: Format, context: Context) -> Iterator[Path]:
+    """As `staged`, with a warning if the result of another scan gave way."""
+    others = sources_replaced(path, kind) - {None, str(context.fingerprint)}
+    with staged(path) as temporary:
+        yield temporary
+    if others:
+        context.report.warn("the output file held another scan's result, which is now replaced", "output")
+
+
+def with_all_findings(images: list[Image], context: Context) -> list[Image]:
+    """A volume leaves the chain with what was known by then, but a file is written when all is."""
+    found = [*(finding for image in images for finding in image.findings), *context.report.findings]
+    return [replace(image, findings=tuple(dict.fromkeys(found))) for image in images]
+
+
 def check_writable(path: Path, inputs: Iterable[Path], is_folder: bool = False) -> None:
     if path.exists() and any(given.exists() and path.samefile(given) for given in inputs):
         raise LggsError(f"writing {path} would overwrite an input")
@@ -77,7 +112,8 @@ def make_folder(path: Path) -> Path:
 
 def write_images(images: list[Image], path: Path, kind: Format, context: Context) -> None:
     """Each writer's library is slow to import, so only the one that is needed is."""
-    with staged(path) as temporary:
+    images = with_all_findings(images, context)
+    with replacing(path, kind, context) as temporary:
         match kind:
             case "mrd":
                 from pipelines.outputs.mrd import write_mrd

@@ -2,22 +2,28 @@
 
 import math
 import textwrap
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from PIL.Image import open as open_picture
 
 from gadgets.context import Context
+from gadgets.findings import SUSPECT, worst_first
 from gadgets.items import Image
 from prior_store.upright import side, upright
 
 MAX_SLICES, MAX_VOLUMES = 24, 8
 DPI, WIDTH_INCHES = 100, 16
+_SOURCE = "lggs_source"
 
 
 def write_montage(images: list[Image], path: Path, context: Context) -> None:
     if len(images) > MAX_VOLUMES:
-        context.report.warn(f"the picture shows only the first {MAX_VOLUMES} of {len(images)} volumes")
+        context.report.warn(
+            f"the picture shows only the first {MAX_VOLUMES} of {len(images)} volumes", "output"
+        )
     panels = [_panel(image, MAX_SLICES // min(len(images), 4)) for image in images[:MAX_VOLUMES]]
     width = min(WIDTH_INCHES, max(7, *(sheet.shape[1] / DPI for sheet, *_ in panels)))
     heights = [width * aspect * sheet.shape[0] / sheet.shape[1] + 1 for sheet, aspect, _ in panels]
@@ -32,7 +38,17 @@ def write_montage(images: list[Image], path: Path, context: Context) -> None:
         axes.set_title(
             caption, color="orange" if image.warnings else "white", size=8, loc="left", parse_math=False
         )
-    figure.savefig(path, format="png", dpi=DPI, metadata={"Description": context.report.summary()})
+    if any(image.is_suspect for image in images):
+        figure.suptitle(f"{SUSPECT}: these images may be wrong", color="red", size=16, weight="bold")
+    metadata = {"Description": context.report.summary(), _SOURCE: str(context.fingerprint)}
+    figure.savefig(path, format="png", dpi=DPI, metadata=metadata)
+
+
+def source_of(path: Path) -> str | None:
+    """The fingerprint of the scan that a picture shows."""
+    with suppress(OSError), open_picture(path) as picture:
+        return picture.info.get(_SOURCE)
+    return None
 
 
 def _panel(image: Image, most: int) -> tuple[np.ndarray, float, tuple[str, str]]:
@@ -51,4 +67,6 @@ def _panel(image: Image, most: int) -> tuple[np.ndarray, float, tuple[str, str]]
 def _caption(image: Image) -> list[str]:
     counters = [f"{name} {value}" for name, value in vars(image.frame.counters).items() if value]
     title = f"{', '.join([image.series, *counters])}: {image.provenance.summary()}"
-    return [title, *(f"Warning: {warning}" for warning in image.warnings)]
+    labels = {"severe": SUSPECT, "warning": "Warning"}
+    said = (each for each in worst_first(image.findings) if each.severity in labels)
+    return [title, *(f"{labels[each.severity]}: {each.sentence}" for each in said)]

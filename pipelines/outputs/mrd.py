@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from itertools import count
 from pathlib import Path
@@ -13,13 +14,16 @@ import numpy as np
 from defusedxml.ElementTree import fromstring
 
 from gadgets.context import Context
+from gadgets.findings import SUSPECT
 from gadgets.header import Header
 from gadgets.items import Image
+from prior_store.labels import Labels
 
 DEFAULT_BITS = 12
 MAX_BRIGHTENING = 1.25
 """A volume this much brighter than its integer series starts another, rather than being clipped."""
 
+_SOURCE = "lggs_source"
 _COPIED = ("measurement_uid", "patient_table_position", "acquisition_time_stamp", "physiology_time_stamp")
 _GADGETRON_NAMES = {
     "DataRole": "GADGETRON_DataRole",
@@ -37,16 +41,25 @@ class _Series:
 
 
 def write_mrd(images: list[Image], path: Path, context: Context) -> None:
-    write_messages(as_messages(images), path, context.header)
+    write_messages(as_messages(images, protocol=context.header.protocol), path, context)
 
 
-def write_messages(messages: Iterable[ismrmrd.Image], path: Path, header: Header) -> None:
+def write_messages(messages: Iterable[ismrmrd.Image], path: Path, context: Context) -> None:
     content = io.BytesIO()  # HDF5 crashes the process if the disk fills up under it
     with ismrmrd.Dataset(content, "dataset", mode="w") as dataset:
-        dataset.write_xml_header(header.xml)
+        dataset.write_xml_header(context.header.xml)
         for message in messages:
             dataset.append_image(f"image_{message.image_series_index}", message)
+    with h5py.File(content, "r+") as file:
+        file["dataset"].attrs[_SOURCE] = str(context.fingerprint)
     path.write_bytes(content.getbuffer())
+
+
+def source_of(path: Path) -> str | None:
+    """The fingerprint of the scan that a file shows."""
+    with suppress(OSError, KeyError), h5py.File(path, "r") as file:
+        return file["dataset"].attrs[_SOURCE]
+    return None
 
 
 def holds_only_images(path: Path) -> bool:
@@ -68,7 +81,9 @@ def bits_stored(header: Header) -> int:
     return DEFAULT_BITS
 
 
-def as_messages(images: Iterable[Image], n_bits: int | None = None) -> Iterator[ismrmrd.Image]:
+def as_messages(
+    images: Iterable[Image], n_bits: int | None = None, protocol: str | None = None
+) -> Iterator[ismrmrd.Image]:
     """With `n_bits`, magnitudes become uint16 below 2**n_bits, on one scale for a whole series.
 
     Clients append a series to one array, so a series never mixes shapes or kinds of image.
@@ -80,7 +95,7 @@ def as_messages(images: Iterable[Image], n_bits: int | None = None) -> Iterator[
         top = 2**n_bits - 1 if n_bits and not np.iscomplexobj(image.pixels) else None
         if key not in current or (top and image.full_scale > MAX_BRIGHTENING * current[key].full_scale):
             current[key] = _Series(next(numbers), image.full_scale)
-        series, meta = current[key], _meta(image)
+        series, meta = current[key], describe(image, protocol)
         for z, pixels in enumerate(image.pixels):
             series.n_images += 1
             if top:
@@ -132,9 +147,12 @@ def _slice(image: Image, z: int, pixels: np.ndarray, series: _Series) -> ismrmrd
     return message
 
 
-def _meta(image: Image) -> Meta:
+def describe(image: Image, protocol: str | None) -> Meta:
+    """The attributes that all its slices share."""
     provenance, (slice_dir, phase_dir, read_dir) = image.provenance, image.grid.directions
-    label = "LGGS_GUIDED" if provenance.prior else "LGGS_UNGUIDED"
+    labels = Labels(series=image.series, is_guided=bool(provenance.prior), is_suspect=image.is_suspect)
+    guidance = "GUIDED" if provenance.prior else "UNGUIDED"
+    shows = guidance if image.series == "image" else image.series.upper()
     volume = {
         "series": image.series,
         "stack": image.frame.counters.stack,
@@ -148,7 +166,9 @@ def _meta(image: Image) -> Meta:
     meta: Meta = {
         "DataRole": "Image",
         "ImageProcessingHistory": ["LGGS", "PRIOR_GUIDED" if provenance.prior else "UNGUIDED"],
-        "SequenceDescriptionAdditional": label if image.series == "image" else f"LGGS_{image.series.upper()}",
+        "ImageType": labels.image_type(),
+        "SeriesDescription": labels.description(protocol),
+        "SequenceDescriptionAdditional": f"{SUSPECT}_" * image.is_suspect + f"LGGS_{shows}",
         "ImageComments": image.comment,
         "ImageRowDir": [f"{value:.9f}" for value in read_dir],
         "ImageColumnDir": [f"{value:.9f}" for value in phase_dir],

@@ -15,9 +15,11 @@ from nibabel.wrapstruct import WrapStructError
 
 from gadgets.context import Context
 from gadgets.exam_info import describe_image
+from gadgets.findings import SUSPECT
 from gadgets.items import Image
 from lggs_core.errors import LggsError
-from prior_store.nifti import as_nifti
+from lggs_core.nifti import make_nifti, notes_of
+from prior_store.origin import Origin
 
 _UNREADABLE = (ImageFileError, HeaderDataError, WrapStructError, OSError, EOFError)
 
@@ -26,8 +28,7 @@ def write_niftis(images: list[Image], temporary: Path, path: Path, suffix: str, 
     """The first file to `temporary`, which is to become `path`, and the others beside `path`."""
     niftis, stem = _by_tag(images, context), path.name.removesuffix(suffix)
     # What an earlier result left there may show another patient.
-    beside = path.parent.glob(f"{glob.escape(stem)}_*{suffix}")
-    earlier = {file for file in beside if file.name == f"{stem}{tag_of(file)}{suffix}"}
+    earlier = files_beside(path, suffix)
     others = {path.with_name(stem + tag + suffix): nifti for tag, nifti in niftis.items() if tag}
     for file in others.keys() - earlier:
         if file.exists():
@@ -39,6 +40,21 @@ def write_niftis(images: list[Image], temporary: Path, path: Path, suffix: str, 
         file.unlink()
     for file in others:
         temporary.with_name(file.name).replace(file)
+
+
+def files_beside(path: Path, suffix: str) -> set[Path]:
+    """The other stacks and series of the result that was written to `path`."""
+    stem = path.name.removesuffix(suffix)
+    beside = path.parent.glob(f"{glob.escape(stem)}_*{suffix}")
+    return {file for file in beside if file.name == f"{stem}{tag_of(file)}{suffix}"}
+
+
+def source_of(path: Path) -> str | None:
+    """The fingerprint of the scan that a file shows."""
+    with suppress(*_UNREADABLE, ValueError):
+        origin = Origin.among(notes_of(nib.Nifti1Image.from_filename(path).header))
+        return origin.source if origin else None
+    return None
 
 
 def tag_of(path: Path) -> str | None:
@@ -81,10 +97,14 @@ def _nifti(group: list[Image], tag: str, context: Context) -> nib.Nifti1Image:
     notes = {
         "tag": tag,
         "volumes": [asdict(image.frame.counters) | asdict(image.provenance) for image in group],
-        "warnings": group[-1].warnings,
+        "warnings": first.warnings,
+        "is_suspect": first.is_suspect,
+        "findings": [asdict(finding) for finding in first.findings],
     }
     info = describe_image(first.frame, first.provenance, context)
-    nifti = as_nifti(pixels, info, first.series, json.dumps({"lggs": notes}))
+    origin = Origin.of(info, first.series, first.is_suspect)
+    nifti = make_nifti(pixels, info.grid, origin.text(), json.dumps({"lggs": notes}))
     guidance = "prior-guided" if any(image.provenance.prior for image in group) else "unguided"
-    nifti.header["descrip"] = f"lggs {first.series}, {guidance}; research use only".encode()
+    mark = f"{SUSPECT} " * first.is_suspect
+    nifti.header["descrip"] = f"{mark}lggs {first.series}, {guidance}; research use only".encode()
     return nifti

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,14 +10,18 @@ import numpy as np
 from pydicom.config import disable_value_validation
 
 from lggs_core.errors import LggsError
+from prior_store.dicom.directory import files_of
 from prior_store.dicom.slices import Slice, read_slices
 from prior_store.dicom.volume import image_type, patient_of, read_volume
 from prior_store.imported import Found
+from prior_store.labels import IS_SUSPECT, is_marked_suspect
 
 _ALIKE_WITHIN_A_VOLUME = (
-    "SeriesInstanceUID",
+    "SeriesDescription",
+    "PhotometricInterpretation",
     "Rows",
     "Columns",
+    "EchoNumbers",
     "EchoTime",
     "EffectiveEchoTime",
     "InversionTime",
@@ -28,18 +32,18 @@ _ALIKE_WITHIN_A_VOLUME = (
 
 
 def read_dicom(path: Path, note: Callable[[str], None]) -> list[Found]:
-    """Read one file, or a folder with its subfolders. `note` is told what was left out, and why."""
-    paths = sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
+    """Read a file, a DICOMDIR or a folder with its subfolders. `note` is told what was left out, and why."""
     found, skipped = [], []
     with warnings.catch_warnings(action="ignore"), disable_value_validation():  # these quote patient data
-        files = list(map(read_slices, paths))
+        files = list(map(read_slices, files_of(path, note)))
         if not any(files):
             raise LggsError("found no DICOM MR image there, and the name does not end in .nii or .nii.gz")
         if n_stray := files.count([]):
             note(f"ignored {n_stray} of {len(files)} files, which are not DICOM MR images")
-        for stack in _stacks([each for file in files for each in file]):
+        for stack, series in _stacks([each for file in files for each in file]):
             label = f"series {stack[0].text('SeriesNumber') or 'without a number'}"
             try:
+                _check_within(series, stack)
                 found.append(Found(label, read_volume(stack), patient_of(stack[0])))
             except LggsError as error:
                 skipped.append(f"skipped {label}: {error}")
@@ -50,16 +54,28 @@ def read_dicom(path: Path, note: Callable[[str], None]) -> list[Found]:
     return _prefer_uncorrected(found, note)
 
 
-def _stacks(slices: list[Slice]) -> list[list[Slice]]:
-    """A series may mix echoes, orientations, and magnitude with phase."""
-    groups: dict[Hashable, list[list[Slice]]] = defaultdict(list)
+def _stacks(slices: list[Slice]) -> Iterator[tuple[list[Slice], list[list[Slice]]]]:
+    """Each with all the stacks of its series, which may mix echoes, orientations, phase and maps."""
+    by_series: dict[Hashable, dict[Hashable, list[list[Slice]]]] = defaultdict(lambda: defaultdict(list))
     for each in slices:
-        stacks = groups[patient_of(each), image_type(each), *map(each.text, _ALIKE_WITHIN_A_VOLUME)]
+        groups = by_series[patient_of(each), each.text("SeriesInstanceUID"), each.text("SeriesNumber")]
+        stacks = groups[image_type(each), *map(each.text, _ALIKE_WITHIN_A_VOLUME)]
         if stack := next((stack for stack in stacks if _are_parallel(stack[0], each)), None):
             stack.append(each)
         else:
             stacks.append([each])
-    return [stack for stacks in groups.values() for stack in stacks]
+    for groups in by_series.values():
+        series = [stack for stacks in groups.values() for stack in stacks]
+        yield from ((stack, series) for stack in series)
+
+
+def _check_within(series: list[list[Slice]], stack: list[Slice]) -> None:
+    types = [image_type(each[0]) for each in series]
+    # A scanner that receives slices as they are made has the mark on the later ones alone.
+    if any(map(is_marked_suspect, types, (each[0].text("SeriesDescription") for each in series))):
+        raise LggsError(IS_SUSPECT)
+    if "DERIVED" in image_type(stack[0]) and any("ORIGINAL" in each for each in types):
+        raise LggsError("it is a map that was calculated from the other images of its series")
 
 
 def _are_parallel(a: Slice, b: Slice) -> bool:

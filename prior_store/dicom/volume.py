@@ -1,6 +1,7 @@
 """One stack of DICOM slices as an exam."""
 
 import datetime as dt
+import math
 from contextlib import suppress
 
 import numpy as np
@@ -9,32 +10,29 @@ from pydicom.valuerep import TM
 from lggs_core.errors import LggsError
 from lggs_core.geometry import Grid
 from lggs_core.magnitude import as_magnitude
+from lggs_core.plausible import check_plausible
 from prior_store.contrast import Contrast, family_of, is_localiser
-from prior_store.dicom.slices import Slice, read_pixels
+from prior_store.dicom.slices import Private, Slice, read_pixels
 from prior_store.exam import Exam, ExamInfo, usable_date, visit_hashes
 from prior_store.imported import Patient, content_hash
+from prior_store.labels import GUIDED, check_image_type
 from prior_store.origin import Origin
 from prior_store.subjects import without_identifiers
 
-GUIDED = "PRIOR_GUIDED"
-"""The image type value of a guided reconstruction."""
-
 _SIEMENS_XA_IMAGE_TYPE = 0x00211175
-_UNFIT_TYPES = {
-    "it is not a magnitude image": {"P", "PHASE", "R", "REAL", "I", "IMAGINARY"},
-    "it is a localiser": {"LOCALIZER"},
-    "it is a mosaic": {"MOSAIC"},
-    "it is a projection or a calculated map": {"MIP", "MNIP", "PROJECTION", "ADC", "FA", "SUB", "MAP"},
-}
+_GE_COMPONENT = Private(0x0043, "GEMS_PARM_01", 0x2F)
+_GE_COMPONENTS = {"1": "PHASE", "2": "REAL", "3": "IMAGINARY"}
+_PHILIPS_PREPULSE_MS = Private(0x2001, "Philips Imaging DD 001", 0x1B)
+_PHILIPS_PREPULSE = Private(0x2001, "Philips Imaging DD 001", 0x1C)
 
 
 def read_volume(stack: list[Slice]) -> Exam:
     """Raises an `LggsError` that says why, if the stack cannot be a prior."""
     first = stack[0]
-    origin = Origin.parse(first.text("DerivationDescription") or "")
-    _check_kind(first, origin)
-    slices, grid = _arrange(stack)
-    image = as_magnitude(read_pixels(slices))
+    _check_kind(first)
+    by_position, grid = _arrange(stack)
+    check_plausible(grid)
+    image = as_magnitude(_first_volume(by_position))
     date, time = _acquired(first)
     info = ExamInfo(
         source=content_hash(image, grid),
@@ -49,32 +47,30 @@ def read_volume(stack: list[Slice]) -> Exam:
         distortion_corrected=_is_distortion_corrected(first),
         generation=int(GUIDED in image_type(first)),
     )
+    origin = Origin.parse(first.text("DerivationDescription") or "")
     return Exam(image, origin.applied_to(info) if origin else info)
 
 
 def patient_of(first: Slice) -> Patient:
-    return Patient(first.text("PatientID"), first.text("PatientName"), first.text("PatientBirthDate"))
+    return Patient(*map(first.text, ("PatientID", "PatientName", "PatientBirthDate", "PatientSex")))
 
 
 def image_type(first: Slice) -> frozenset[str]:
-    texts = (first.text("FrameType", "ImageType"), first.text("ComplexImageComponent"))
-    return frozenset(" ".join(filter(None, texts)).upper().split())
+    """GE calls phase, real and imaginary images what it calls magnitudes, but for a private attribute."""
+    component = first.text("ComplexImageComponent") or _GE_COMPONENTS.get(first.text(_GE_COMPONENT) or "")
+    return frozenset(f"{first.text('FrameType', 'ImageType') or ''} {component or ''}".upper().split())
 
 
-def _check_kind(first: Slice, origin: Origin | None) -> None:
-    if (origin and origin.series != "image") or "EXTRA" in image_type(first):
-        raise LggsError("it is an extra series of lggs, not the reconstruction itself")
+def _check_kind(first: Slice) -> None:
+    check_image_type(image_type(first))
     if first.number("SamplesPerPixel") != 1 or first.text("PhotometricInterpretation") == "PALETTE COLOR":
         raise LggsError("it is a colour image")
-    for reason, values in _UNFIT_TYPES.items():
-        if values & image_type(first):
-            raise LggsError(reason)
     if is_localiser(_contrast(first)):
         raise LggsError("it is a localiser")
 
 
-def _arrange(stack: list[Slice]) -> tuple[list[Slice], Grid]:
-    """One slice per position, the first in time, in order along the normal; and where they lie."""
+def _arrange(stack: list[Slice]) -> tuple[list[list[Slice]], Grid]:
+    """The slices at each position, in order along the normal; and where they lie."""
     first = stack[0]
     along_row, along_column = first.vector("ImageOrientationPatient", 6).reshape(2, 3)
     normal = np.cross(along_row, along_column)
@@ -82,7 +78,6 @@ def _arrange(stack: list[Slice]) -> tuple[list[Slice], Grid]:
     if abs(np.linalg.norm(normal) - 1) > 0.01 or min(row_gap_mm, column_gap_mm) <= 0:
         raise LggsError("its orientation or pixel spacing is not valid")
 
-    stack = sorted(stack, key=_order_in_time)
     positions = np.array([each.vector("ImagePositionPatient", 3) for each in stack])
     depths = positions @ normal
     order = np.argsort(depths)
@@ -100,20 +95,41 @@ def _arrange(stack: list[Slice]) -> tuple[list[Slice], Grid]:
     affine = np.eye(4)
     affine[:3] = np.column_stack([step, along_column * row_gap_mm, along_row * column_gap_mm, positions[0]])
     shape = (len(kept), int(first.number("Rows") or 0), int(first.number("Columns") or 0))
-    return [stack[n] for n in kept], Grid(shape, affine)
+    return [[stack[n] for n in sorted(indices)] for indices in repeats], Grid(shape, affine)
 
 
-def _order_in_time(each: Slice) -> tuple[float, ...]:
-    names = ("TemporalPositionIndex", "TemporalPositionIdentifier", "AcquisitionNumber", "InstanceNumber")
-    return (*(each.number(name) or 0 for name in names), each.frame)
+def _first_volume(by_position: list[list[Slice]]) -> np.ndarray:
+    """(z, y, x). Images of one position must be copies, or the same points of a time series at each.
+
+    Instance numbers prove nothing: GE also numbers echoes and maps so, with otherwise equal attributes.
+    """
+    earliest, n_times = [], set()
+    for slices in by_position:
+        times = list(map(_point_in_time, slices))
+        first = min(times)
+        earliest.append([each for each, time in zip(slices, times, strict=True) if time == first])
+        n_times.add(len(set(times)))
+    if len(n_times) > 1:
+        raise LggsError("some of its positions have more images than others; some files may be missing")
+    pixels = read_pixels([copies[0] for copies in earliest])
+    for n in range(1, max(map(len, earliest))):
+        if not np.array_equal(pixels, read_pixels([copies[n % len(copies)] for copies in earliest])):
+            raise LggsError("it has different images of one position, and nothing says which belong together")
+    return pixels
+
+
+def _point_in_time(each: Slice) -> tuple[float | str, ...]:
+    """What states no time comes last, as a calculated map would."""
+    counters = ("TemporalPositionIndex", "TemporalPositionIdentifier", "AcquisitionNumber")
+    clock = each.text("FrameAcquisitionDateTime", "AcquisitionTime") or "later"
+    numbers = (math.inf if number is None else number for number in map(each.number, counters))
+    return (*numbers, clock, each.number("TriggerTime") or 0)
 
 
 def _contrast(first: Slice) -> Contrast:
     patient = patient_of(first)
     sequence = first.text("ScanningSequence", "EchoPulseSequence")
-    ti_ms = first.number("InversionTime", "InversionTimes") or None
-    says_no_inversion = first.text("InversionRecovery") == "NO" or family_of(sequence) is not None
-    has_inversion = first.text("InversionRecovery") == "YES" or "IR" in (sequence or "").split() or ti_ms
+    inversion, ti_ms = _inversion(first, sequence)
     agent = first.text("ContrastBolusAgent")
     has_agent = first.text("ContrastBolusAgentAdministered") == "YES" or (agent or "no").lower() not in (
         "no",
@@ -129,10 +145,24 @@ def _contrast(first: Slice) -> Contrast:
         te_ms=first.number("EffectiveEchoTime", "EchoTime"),
         ti_ms=ti_ms,
         flip_deg=first.number("FlipAngle"),
-        inversion=True if has_inversion else False if says_no_inversion else None,
+        inversion=inversion,
         agent=True if has_agent else None,  # the field is often left empty after an injection
         field_strength_t=first.number("MagneticFieldStrength"),
     )
+
+
+def _inversion(first: Slice, sequence: str | None) -> tuple[bool | None, float | None]:
+    """Whether there is one, and its time. Philips calls an MPRAGE's a prepulse, and no inversion recovery."""
+    stated, prepulse = first.text("InversionRecovery"), first.text(_PHILIPS_PREPULSE)
+    ti_ms = first.number("InversionTime") or first.number("InversionTimes") or None
+    if prepulse in (None, "INV"):
+        ti_ms = ti_ms or first.number(_PHILIPS_PREPULSE_MS) or None
+    if ti_ms or stated == "YES" or prepulse == "INV" or "IR" in (sequence or "").split():
+        return True, ti_ms
+    is_philips = "philips" in (first.text("Manufacturer") or "").lower()
+    if is_philips and not prepulse and family_of(sequence) == "gradient echo":
+        return None, None  # an anonymiser has removed the attributes that would tell
+    return False if stated == "NO" or family_of(sequence) else None, None
 
 
 def _is_distortion_corrected(first: Slice) -> bool | None:

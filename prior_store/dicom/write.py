@@ -15,8 +15,8 @@ from pydicom.valuerep import format_number_as_ds, validate_value
 
 from lggs_core.geometry import Grid
 from prior_store.contrast import has_inversion
-from prior_store.dicom.volume import GUIDED
 from prior_store.exam import Exam, ExamInfo
+from prior_store.labels import Labels, shortened
 from prior_store.origin import Origin
 from prior_store.upright import slice_normal, upright
 
@@ -35,6 +35,7 @@ class Series:
     name: str = "image"
     """What it shows: "image" for a reconstruction, else the name of an extra series."""
 
+    is_suspect: bool = False
     comments: str = ""
     attributes: dict[str, str] = field(default_factory=dict)
     """More DICOM attributes by keyword, such as those from `study_attributes`."""
@@ -55,8 +56,10 @@ def write_series(exam: Exam, folder: Path, series: Series) -> None:
     pixels = np.round((image - offset) / slope).astype("<u2")
 
     common = _dataset(
-        **dict.fromkeys(_REQUIRED_EVEN_IF_EMPTY, "") | study_attributes() | series.attributes,
-        **_description(exam.info, series),
+        **dict.fromkeys(_REQUIRED_EVEN_IF_EMPTY, "")
+        | study_attributes()
+        | _description(exam.info, series)
+        | series.attributes,
         **_sequence(exam.info),
         **_geometry(grid, exam.info),
         **_display(pixels, slope, offset),
@@ -76,9 +79,9 @@ def write_series(exam: Exam, folder: Path, series: Series) -> None:
 
 def _description(info: ExamInfo, series: Series) -> dict[str, object]:
     now = dt.datetime.now()
-    marks = [GUIDED] * (info.generation > 0) + ["EXTRA"] * (series.name != "image")
-    marks += ["ND"] * (info.distortion_corrected is False)
-    label = "LGGS" + " prior-guided" * (info.generation > 0) + f" {series.name}" * (series.name != "image")
+    labels = Labels(series=series.name, is_guided=info.generation > 0, is_suspect=series.is_suspect)
+    notice = "Research only, not for diagnosis"
+    comments = [series.comments, notice] if series.is_suspect else [notice, series.comments]
     protocol = (info.contrast.protocol or "").replace("\\", "/")
     date = info.date.strftime("%Y%m%d") if info.date else ""
     time = info.time.strftime("%H%M%S") if info.time else ""
@@ -86,11 +89,11 @@ def _description(info: ExamInfo, series: Series) -> dict[str, object]:
         "SpecificCharacterSet": "ISO_IR 192",
         "SOPClassUID": MRImageStorage,
         "Modality": "MR",
-        "ImageType": ["DERIVED", "PRIMARY", "OTHER", *marks],
+        "ImageType": labels.image_type() + ["ND"] * (info.distortion_corrected is False),
         "SeriesInstanceUID": generate_uid(None),
         "SeriesNumber": series.number,
-        "SeriesDescription": _shortened(f"{label} {protocol}", 64),
-        "ProtocolName": _shortened(protocol, 64),
+        "SeriesDescription": labels.description(protocol),
+        "ProtocolName": shortened(protocol, 64),
         "StudyDate": date,
         "StudyTime": time,
         "SeriesDate": date,
@@ -98,8 +101,8 @@ def _description(info: ExamInfo, series: Series) -> dict[str, object]:
         "ContentDate": now.strftime("%Y%m%d"),
         "ContentTime": now.strftime("%H%M%S"),
         "SoftwareVersions": f"lggs {version('lggs')}",
-        "ImageComments": _shortened(f"Research only, not for diagnosis. {series.comments}", 10240),
-        "DerivationDescription": Origin.of(info, series.name).text(),
+        "ImageComments": shortened(". ".join(comments), 10240),
+        "DerivationDescription": Origin.of(info, series.name, series.is_suspect).text(),
     }
 
 
@@ -149,10 +152,6 @@ def _dataset(**attributes: object) -> Dataset:
 
 def _decimals(*numbers: float | None) -> list[str]:
     return [format_number_as_ds(round(float(number), 8) + 0.0) for number in numbers if number is not None]
-
-
-def _shortened(text: str, n_bytes: int) -> str:
-    return text.encode()[:n_bytes].decode(errors="ignore").strip()
 
 
 def _fits(keyword: str, value: str) -> bool:

@@ -1,3 +1,4 @@
+import datetime as dt
 import subprocess
 
 import numpy as np
@@ -14,6 +15,7 @@ from tests.prior_store.items import make_context, make_frame, make_provenance
 
 HEADER = {
     "date": "2026-06-01",
+    "subject": None,
     "patient_id": "ID4711",
     "patient_name": "Fämily^Given",
     "patient_birth_date": "1961-02-03",
@@ -150,3 +152,56 @@ def test_an_import_knows_the_scan_and_leaves_extra_series_out(folder, tmp_path):
     assert_same_in_the_patient(
         back.image / back.image.max(), back.grid, magnitude / magnitude.max(), image.grid
     )
+
+
+def of_scans(tmp_path, *headers):
+    """The first file that each of these scans gives; their raw data differ unless a seed is given."""
+    files = []
+    for n, header in enumerate(headers):
+        (folder := tmp_path / str(n)).mkdir()
+        files.append(written(folder, [make_image(), make_image()], **HEADER | {"seed": n} | header)[0])
+    return files
+
+
+@pytest.mark.parametrize("number", [None, 0, 7, 1999, 2000, -3, 2**40])
+def test_scans_of_one_study_differ_in_series_number_and_a_replay_does_not(tmp_path, number):
+    scans = [{"series_number": number, "seed": seed} for seed in (0, 1, 0)]
+    first, second, replayed = (file.SeriesNumber for file in of_scans(tmp_path, *scans))
+    assert first == replayed
+    assert abs(first - second) >= 100
+    assert 10**6 < first < 2**31
+    assert number not in (7, 1999) or first // 10**6 == number
+
+
+@needs("dcentvfy")
+@pytest.mark.parametrize("subject", [None, "P7"])
+@pytest.mark.parametrize("began", [dt.time(23, 50), None])
+def test_scans_of_one_study_agree_about_it_across_midnight(tmp_path, began, subject):
+    study = {"study_date": dt.date(2026, 5, 31), "study_time": began, "subject": subject}
+    files = of_scans(
+        tmp_path, study | {"date": "2026-05-31", "time": dt.time(23, 55)}, study | {"time": dt.time(0, 5)}
+    )
+    assert len({file.StudyInstanceUID for file in files}) == 1
+    assert {(file.StudyDate, file.StudyTime) for file in files} == {("20260531", "235000" if began else "")}
+    assert [(file.SeriesDate, file.SeriesTime) for file in files] == [
+        ("20260531", "235500"),
+        ("20260601", "000500"),
+    ]
+    result = subprocess.run(["dcentvfy", *tmp_path.rglob("*.dcm")], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("header_id", [None, "Anonymous", "P7"])
+def test_the_named_subject_joins_a_study_that_names_no_one_else(folder, header_id):
+    first, *_ = written(folder, [make_image()], **HEADER | {"patient_id": header_id, "subject": "P7"})
+    assert (first.PatientID, first.StudyInstanceUID, first.AccessionNumber) == ("P7", "1.2.840.99.4", "A1")
+
+
+def test_another_subject_than_the_headers_takes_none_of_its_identity(folder, tmp_path):
+    context = make_context(PriorStore(tmp_path / "unused"), **HEADER | {"subject": "P7"})
+    write_dicom([make_image()], folder, context)
+    path = min(folder.iterdir())
+    assert (pydicom.dcmread(path).PatientID, pydicom.dcmread(path).AccessionNumber) == ("P7", "")
+    for secret in (b"ID4711", b"Given", b"19610203", b"1.2.840.99."):
+        assert secret not in path.read_bytes()
+    assert [(each.kind, each.severity) for each in context.report.findings] == [("identity", "warning")]

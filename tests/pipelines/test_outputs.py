@@ -14,6 +14,7 @@ from matplotlib.image import imread
 
 from lggs_core.errors import LggsError
 from pipelines.api import reconstruct
+from pipelines.cli.recon import recon
 from tests.raw_scans import AXIAL, LEFT_HANDED, OBLIQUE, Protocol, simulate, truth
 
 INTERLEAVED_MM = (-18, -6, 6, 18, -12, 0, 12)
@@ -164,3 +165,28 @@ def test_dicom_fills_an_existing_folder_through_a_link(scan, tmp_path):
     inode = (tmp_path / "real").stat().st_ino
     reconstruct(scan(), tmp_path / "link", output_format="dicom")
     assert (len(list((tmp_path / "real").iterdir())), (tmp_path / "real").stat().st_ino) == (1, inode)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [("nifti", "scan.nii.gz"), ("mrd", "scan.h5"), ("png", "scan.png")]
+)
+def test_only_its_own_result_gives_way_quietly_to_a_scan(tmp_path, kind, name):
+    for folder in ("P1", "P2", "results"):
+        (tmp_path / folder).mkdir()
+    own = simulate(Protocol()).write(tmp_path / "P1" / "scan.h5")
+    other = simulate(Protocol(n_coils=3)).write(tmp_path / "P2" / "scan.h5")
+    results = tmp_path / "results"
+
+    def warnings_of(scan):
+        return [each for each in reconstruct(scan, results / name).report.findings if each.kind == "output"]
+
+    for _ in range(2):
+        recon([own], results, output_format=kind)
+    before = (results / name).read_bytes()
+    with pytest.raises(LggsError, match="is another scan's result, and is not replaced"):
+        recon([other], results, output_format=kind)
+    assert [path.read_bytes() for path in results.iterdir()] == [before]
+    assert [len(warnings_of(scan)) for scan in (own, other, other)] == [0, 1, 0]
+    (results / name).write_bytes(b"someone's file")
+    with pytest.raises(LggsError, match="not known to be this scan's"):
+        recon([own], results, output_format=kind)
