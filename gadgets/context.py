@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
+from gadgets.delivery import Delivery
 from gadgets.fingerprint import Fingerprint
 from gadgets.memo import Memo
 from gadgets.report import Report
@@ -35,6 +36,9 @@ class Context:
     subject: str | None = None
     """Whose scan this is: as the user said, else as the header says."""
 
+    ids_may_differ: bool = False
+    """Whether the user vouches for the subject, whatever birth date and sex the header gives."""
+
     device: torch.device = field(default_factory=_cpu)
     report: Report = field(default_factory=Report)
     fingerprint: Fingerprint = field(default_factory=Fingerprint)
@@ -44,6 +48,7 @@ class Context:
 
     is_rehearsal: bool = False
     memo: Memo = field(default_factory=Memo)
+    delivery: Delivery = field(default_factory=Delivery)
 
     def once(self, function: Callable[..., T], *arguments: object, **reporting: Callable) -> T:
         """`function(*arguments, **reporting)`, unless a rehearsal has done just that.

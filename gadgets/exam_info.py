@@ -8,8 +8,19 @@ from gadgets.header import Header
 from gadgets.items import Frame
 from gadgets.report import Provenance
 from prior_store.contrast import Contrast, family_of
-from prior_store.exam import ExamInfo, usable_date, visit_hashes
+from prior_store.dates import usable_date
+from prior_store.exam import ExamInfo, visit_hashes
+from prior_store.identity import Identity
 from prior_store.subjects import without_identifiers
+
+_OF_THE_IMAGE = ("geometry", "cut-short", "samples", "calibration", "fold-over", "aliasing", "misfit")
+
+
+def identity_of(context: Context) -> Identity:
+    header = context.header
+    return (
+        Identity() if context.ids_may_differ else Identity.read(header.patient_birth_date, header.patient_sex)
+    )
 
 
 def describe_volume(frame: Frame, context: Context) -> ExamInfo:
@@ -63,4 +74,8 @@ def describe_image(frame: Frame, provenance: Provenance, context: Context) -> Ex
         acceleration=float(provenance.effective_acceleration),
         guided_by=prior.exam if prior else None,
         generation=prior.generation + 1 if prior else 0,
+        is_doubtful=any(
+            finding.kind in _OF_THE_IMAGE and finding.severity != "note"
+            for finding in context.report.findings
+        ),
     )

@@ -7,13 +7,19 @@ is absent or unreadable is None, and whoever needs it says so.
 import datetime
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TypeVar
 from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
 from lggs_core.errors import LggsError
+from prior_store.contrast import ms_per_unit
+from prior_store.dates import read_date, read_time
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,8 +78,14 @@ class Header:
     study_time: datetime.time | None = None
     """The study's own, which all of its series share."""
 
+    date_problem: str | None = None
+    time_problem: str | None = None
+    """Why one that the header gives cannot be read."""
+
     series_number: int | None = None
     protocol: str | None = None
+    """The name of this series."""
+
     sequence: str | None = None
     vendor: str | None = None
     field_strength_t: float | None = None
@@ -107,6 +119,14 @@ def parse_header(xml: bytes | str) -> Header:
         for dependency in series.iterfind("measurementDependency")
         if _word(dependency, "dependencyType") == "noise"
     )
+    study_date, study_date_problem = _read(read_date, study, "studyDate")
+    study_time, study_time_problem = _read(read_time, study, "studyTime")
+    series_date, series_date_problem = _read(read_date, series, "seriesDate")
+    series_time, series_time_problem = _read(read_time, series, "seriesTime")
+    to_ms = ms_per_unit(_number(sequence, "TE"))
+    tr_ms, te_ms, ti_ms = (
+        tuple(round(time * to_ms, 9) for time in _numbers(sequence, name)) for name in ("TR", "TE", "TI")
+    )
     return Header(
         xml=xml,
         patient_id=_text(subject, "patientID"),
@@ -120,21 +140,23 @@ def parse_header(xml: bytes | str) -> Header:
         frame_of_reference_uid=_text(series, "frameOfReferenceUID"),
         measurement_id=_text(series, "measurementID"),
         noise_measurement_id=next(noise_ids, None),
-        date=_date(series, "seriesDate") or _date(study, "studyDate"),
-        time=_time(series, "seriesTime") or _time(study, "studyTime"),
-        study_date=_date(study, "studyDate"),
-        study_time=_time(study, "studyTime"),
+        date=series_date or study_date,
+        time=series_time or study_time,
+        study_date=study_date,
+        study_time=study_time,
+        date_problem=series_date_problem or study_date_problem,
+        time_problem=series_time_problem or study_time_problem,
         series_number=_integer(series, "initialSeriesNumber"),
-        protocol=_text(series, "protocolName"),
+        protocol=_series_name(series, _word(system, "systemVendor")),
         sequence=_text(sequence, "sequence_type") or _text(series, "sequenceName"),
         vendor=_text(system, "systemVendor"),
         field_strength_t=_number(system, "systemFieldStrength_T"),
         noise_bandwidth=_number(system, "relativeReceiverNoiseBandwidth"),
         n_coils=_integer(system, "receiverChannels"),
         coil_names=tuple(_text(label, "coilName") or "" for label in system.iterfind("coilLabel")),
-        tr_ms=_numbers(sequence, "TR"),
-        te_ms=_numbers(sequence, "TE"),
-        ti_ms=_numbers(sequence, "TI"),
+        tr_ms=tr_ms,
+        te_ms=te_ms,
+        ti_ms=ti_ms,
         flip_deg=_numbers(sequence, "flipAngle_deg"),
         encodings=tuple(map(_encoding, root.iterfind("encoding"))),
     )
@@ -162,6 +184,14 @@ def _decode(xml: bytes) -> str:
         return xml.decode("utf-8-sig")
     except UnicodeDecodeError:  # scanners write Latin-1 names, declared or not
         return xml.decode("latin-1")
+
+
+def _series_name(series: Element, vendor: str | None) -> str | None:
+    """GE's protocol is the whole visit's, such as "Brain pre and post", so it says nothing of one series."""
+    protocol, description = _text(series, "protocolName") or "", _text(series, "seriesDescription") or ""
+    if description and (protocol in description or re.match(r"ge(hc|ms)?\b|general electric", vendor or "")):
+        return description
+    return f"{protocol} {description}".strip() or None
 
 
 def _encoding(encoding: Element) -> Encoding:
@@ -222,17 +252,9 @@ def _integer(parent: Element, path: str) -> int | None:
     return None if number is None else round(number)
 
 
-def _date(parent: Element, path: str) -> datetime.date | None:
-    """From 2026-01-05, with or without a time zone, or from DICOM's 20260105."""
+def _read(reader: Callable[[str | None], T], parent: Element, path: str) -> tuple[T | None, str | None]:
+    """The value, and what is wrong with it."""
     try:
-        return datetime.date.fromisoformat((_text(parent, path) or "")[:10])
-    except ValueError:
-        return None
-
-
-def _time(parent: Element, path: str) -> datetime.time | None:
-    """The scanner's wall clock, from 16:54:18 or from DICOM's 165418."""
-    try:
-        return datetime.time.fromisoformat(_text(parent, path) or "").replace(tzinfo=None)
-    except ValueError:
-        return None
+        return reader(_text(parent, path)), None
+    except LggsError as error:
+        return None, f"the header's {path} {error}"

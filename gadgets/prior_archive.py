@@ -7,12 +7,12 @@ from typing import ClassVar
 from gadgets.context import Context
 from gadgets.findings import Finding, is_suspect
 from gadgets.items import Counters, Reconstruction
-from prior_store.subjects import usable_subject
+from prior_store.subjects import named_subject
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PriorArchive:
-    """Store each volume's first repetition as a prior, unless a severe finding says that it may be wrong."""
+    """Store each volume's first repetition as a prior, once it is delivered and unless it is suspect."""
 
     takes: ClassVar[tuple[type, ...]] = (Reconstruction,)
     gives: ClassVar[tuple[type, ...]] = (Reconstruction,)
@@ -21,9 +21,10 @@ class PriorArchive:
     """Store a scan that lacks lines which its header promises. By default it counts as aborted."""
 
     def __call__(self, items: Iterable[object], context: Context) -> Iterator[object]:
-        from gadgets.steps.prior_archive import archive
+        from gadgets.steps.prior_lookup import is_another_person
 
-        subject = usable_subject(context.subject)
+        subject = named_subject(context.subject)
+        is_stranger = subject and is_another_person(subject, context)  # now, so that the images say so
         firsts: dict[Counters, list[Reconstruction]] = {}
         for item in items:
             if isinstance(item, Reconstruction) and not item.provenance.retrospective:
@@ -31,14 +32,20 @@ class PriorArchive:
                     context.report.warn(
                         "not stored as a prior: no subject is known; name one with --subject", "not-stored"
                     )
-                else:
+                elif not is_stranger:
                     _keep_if_first(item, firsts)
             yield item
-        if firsts and (objection := self._objection(context.report.findings)):
+        if subject and firsts:
+            context.delivery.afterwards(lambda: self._store(firsts.values(), subject, context))
+
+    def _store(self, volumes: Iterable[list[Reconstruction]], subject: str, context: Context) -> None:
+        from gadgets.steps.prior_archive import archive
+
+        if objection := self._objection(context.report.findings):
             context.report.warn(f"not stored as a prior, as {objection}", "not-stored")
-        elif subject is not None:
-            for parts in firsts.values():
-                archive(parts, subject, context)
+            return
+        for parts in volumes:
+            archive(parts, subject, context)
 
     def _objection(self, findings: list[Finding]) -> str | None:
         if is_suspect(finding for finding in findings if finding.kind != "cut-short"):

@@ -19,11 +19,11 @@ class PriorLookup:
     exam: str | None = None
     """Use this exam of the subject, whatever its date and contrast. `lggs prior list` shows the ids."""
 
-    n_candidates: int = 3
-    """How many exams to offer, in case the best is corrupt or does not match. Each costs a registration."""
+    n_candidates: int | None = None
+    """The most exams to try, each at the cost of a registration. By default all, until one matches."""
 
     def __post_init__(self) -> None:
-        if self.n_candidates < 1:
+        if self.n_candidates is not None and self.n_candidates < 1:
             raise ValueError(f"n_candidates must be at least 1, got {self.n_candidates}")
 
     def __call__(self, items: Iterable[object], context: Context) -> Iterator[object]:

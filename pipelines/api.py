@@ -16,7 +16,7 @@ from pipelines.loading.loader import Pipeline, load_pipeline
 from pipelines.mrd_file import RawFile, open_scan
 from pipelines.outputs.files import Format, check_output, write_images
 from pipelines.runner import run
-from prior_store.exam import usable_date
+from prior_store.dates import usable_date
 from prior_store.store import PriorStore
 from prior_store.subjects import checked_subject, usable_subject
 
@@ -38,6 +38,7 @@ def reconstruct(
     store: Path | str | None = None,
     subject: str | None = None,
     date: dt.date | None = None,
+    ids_may_differ: bool = False,
     device: str = "auto",
     output_format: Format | None = None,
     page: Path | str | None = None,
@@ -46,9 +47,10 @@ def reconstruct(
     """Do what `lggs recon` does for one ISMRMRD file. Bad input raises `LggsError` and writes nothing.
 
     `date` replaces the header's. `page` names an HTML file to show the scan and how it was made.
+    With `ids_may_differ`, the header's birth date and sex are neither compared with the subject's nor kept.
     """
     if date and not usable_date(date):
-        raise LggsError("the date is from before MRI, so it cannot put visits in order")
+        raise LggsError("the date is a placeholder, or from before MRI, so it cannot put visits in order")
     if not isinstance(pipeline, dict):
         pipeline = load_pipeline(pipeline, settings)
     elif settings:
@@ -63,10 +65,13 @@ def reconstruct(
         chain = shown.watched
     with open_scan(scan) as source:
         header = replace(source.header, date=date) if date else source.header
-        context = make_context(header, store, subject, device, progress, is_live=False)
-        images = whole_images(run(chain, _with_progress(source, progress), context))
-    if images and output is not None and output_format:
-        write_images(images, Path(output), output_format, context)
+        context = make_context(
+            header, store, subject, device, progress, is_live=False, ids_may_differ=ids_may_differ
+        )
+        with context.delivery.under_way():
+            images = whole_images(run(chain, _with_progress(source, progress), context))
+            if images and output is not None and output_format:
+                write_images(images, Path(output), output_format, context)
     if page is not None:
         shown.write(images, context)
     return Result(images, context.report)
@@ -80,7 +85,10 @@ def make_context(
     progress: Progress = lambda step, done, total: None,
     *,
     is_live: bool = True,
+    ids_may_differ: bool = False,
 ) -> Context:
+    if header.date_problem and not header.date:
+        raise LggsError(f"{header.date_problem}, there or in a manifest's column of dates")
     named, in_header = (
         None if subject is None else checked_subject(subject),
         usable_subject(header.patient_id),
@@ -89,13 +97,18 @@ def make_context(
         header=header,
         store=PriorStore(Path(store) if store else None),
         subject=named or in_header,
+        ids_may_differ=ids_may_differ,
         device=pick_device(device),
         progress=progress,
         is_live=is_live,
     )
     if named and in_header and named != in_header:
         context.report.warn(
-            "the subject that was named differs from the header's patient id, and is used instead"
+            "the subject that was named differs from the header's patient id, and is used instead", "identity"
+        )
+    if header.time_problem and not header.time:
+        context.report.warn(
+            f"{header.time_problem}, so scans of one day count in the order of storing", "header"
         )
     return context
 

@@ -19,16 +19,21 @@ from pipelines.loading.loader import Pipeline
 
 
 def run(pipeline: Pipeline, readouts: Iterable[Readouts], context: Context) -> Iterator[Image]:
-    """The images, in parts as they finish. The report in `context` is complete once all have been taken."""
+    """The images, in parts as they finish.
+
+    Once all have been taken, the exam is stored and the report in `context` is complete. A caller that
+    delivers them only later does both inside `context.delivery.under_way()`, which the storing waits for.
+    """
     waited = dict.fromkeys(["(reading)", *pipeline], 0.0)
     stream = _timed(fingerprinted(readouts, context), waited, "(reading)")
     for name, gadget in pipeline.items():
         stream = _timed(gadget(stream, context), waited, name)
-    for item in stream:
-        if isinstance(item, Image):
-            yield item
-        elif isinstance(item, Draft):
-            _rehearse(pipeline, item, context)
+    with context.delivery.under_way():
+        for item in stream:
+            if isinstance(item, Image):
+                yield item
+            elif isinstance(item, Draft):
+                _rehearse(pipeline, item, context)
     # Waiting for a gadget includes waiting for all before it.
     for name, (before, until) in zip(waited, pairwise([0, *waited.values()]), strict=True):
         context.report.seconds[name] = round(until - before, 3)

@@ -11,13 +11,14 @@ from lggs_core.geometry import Grid
 from prior_store.contrast import difference, has_agent, is_localiser
 from prior_store.exam import NOT_YET, ExamInfo
 
-LONG_CHAIN = 2
-"""From this generation on, an exam may repeat what its priors invented or missed..."""
+LIGHT_ACCELERATION = 3.5
+"""Up to this effective acceleration, an exam guides nearly as well as a full one; see docs/store.md."""
 
-LIGHT_ACCELERATION = 3.0
-"""...unless its own data were at most this undersampled."""
+LONG_CHAIN = 2
+"""From this generation on, a more accelerated exam may repeat what its priors invented or missed."""
 
 _ITSELF = "this scan itself"
+_LATER = "later than this scan"
 _UNDATED_LATER = "stored after this scan, with no dates to show that it is earlier"
 
 
@@ -44,6 +45,9 @@ class Choice:
     none_because: str = ""
     """Why there are no candidates, if there are none."""
 
+    is_unexpected: bool = False
+    """Whether there are none although one was pinned, or the subject has exams that are not later."""
+
 
 def choose(scan: ExamInfo, exams: Sequence[ExamInfo], pinned: str | None = None) -> Choice:
     """Choose among one subject's `exams`. Neither today's date nor later exams change the result."""
@@ -55,22 +59,23 @@ def choose(scan: ExamInfo, exams: Sequence[ExamInfo], pinned: str | None = None)
     objections = [_objection(scan, exam, first_stored) for exam in exams]
     usable = [exam for exam, objection in zip(exams, objections, strict=True) if objection is None]
     if not usable:
-        return Choice(none_because=_explain_none(Counter(filter(None, objections))))
+        because = _explain_none(Counter(filter(None, objections)))
+        return Choice(none_because=because, is_unexpected=bool(set(objections) - {_ITSELF, _LATER}))
 
     def age(exam: ExamInfo) -> dt.timedelta:
         when = dt.datetime.combine(exam.date, dt.time(), dt.UTC) if exam.date else first_stored[exam.source]
         return NOT_YET - when
 
     usable.sort(key=lambda exam: (exam.time or dt.time(), exam.stored_at), reverse=True)
-    usable.sort(
-        key=lambda exam: (_is_thin(scan, exam), _ends_long_chain(exam), age(exam), _misfit(scan, exam))
-    )
-    newest = min(map(age, usable))
+    usable.sort(key=lambda exam: (*_drawbacks(scan, exam).values(), age(exam), _misfit(scan, exam)))
     best, *others = usable
-    if age(best) == newest:
+    newest = min(usable, key=age)
+    if newest is best:
         reason = "the most recent usable exam" if others else "the only usable exam"
     else:
-        reason = "the most recent exam that neither ends a long guided chain nor covers little of the scan"
+        shared = _drawbacks(scan, best)
+        drawback = next(name for name, found in _drawbacks(scan, newest).items() if found > shared[name])
+        reason = f"preferred to the most recent exam, which {drawback}"
     fallbacks = (
         Candidate(exam, f"choice {n} of {len(usable)} usable exams") for n, exam in enumerate(others, 2)
     )
@@ -80,10 +85,12 @@ def choose(scan: ExamInfo, exams: Sequence[ExamInfo], pinned: str | None = None)
 def _pinned(scan: ExamInfo, exams: Sequence[ExamInfo], exam_id: str) -> Choice:
     for exam in exams:
         if exam.id == exam_id and exam.source == scan.source:
-            return Choice(none_because="the pinned exam is this scan itself")
+            return Choice(none_because="the pinned exam is this scan itself", is_unexpected=True)
         if exam.id == exam_id:
             return Choice((Candidate(exam, "pinned by the user"),))
-    return Choice(none_because="the pinned exam is not among this subject's readable exams")
+    return Choice(
+        none_because="the pinned exam is not among this subject's readable exams", is_unexpected=True
+    )
 
 
 def _objection(scan: ExamInfo, exam: ExamInfo, first_stored: dict[str, dt.datetime]) -> str | None:
@@ -100,7 +107,7 @@ def _objection(scan: ExamInfo, exam: ExamInfo, first_stored: dict[str, dt.dateti
         return "imported from this same visit, so perhaps the scanner's own image of this scan"
     earlier = acquired_before(exam, scan)
     if earlier is False:
-        return "later than this scan"
+        return _LATER
     if earlier is None and first_stored[exam.source] > first_stored[scan.source]:
         return _UNDATED_LATER
     if is_localiser(exam.contrast) or _looks_like_localiser(scan, exam):
@@ -128,8 +135,16 @@ def _looks_like_localiser(scan: ExamInfo, exam: ExamInfo) -> bool:
     return exam.grid.shape[0] <= 3 < scan.grid.shape[0] and (exam.slice_thickness_mm or 0) >= 6
 
 
-def _ends_long_chain(exam: ExamInfo) -> bool:
-    return exam.generation >= LONG_CHAIN and (exam.acceleration or np.inf) > LIGHT_ACCELERATION
+def _drawbacks(scan: ExamInfo, exam: ExamInfo) -> dict[str, bool]:
+    """What counts for more than an exam's age, the worst first."""
+    is_accelerated = exam.acceleration > LIGHT_ACCELERATION if exam.acceleration else exam.generation > 0
+    return {
+        "covers little of the scan": _is_thin(scan, exam),
+        "may differ in contrast agent": bool(has_agent(exam.contrast)) != bool(has_agent(scan.contrast)),
+        "drew a warning": exam.is_doubtful,
+        "is highly accelerated": is_accelerated,
+        "ends a long guided chain": is_accelerated and exam.generation >= LONG_CHAIN,
+    }
 
 
 def _is_thin(scan: ExamInfo, exam: ExamInfo) -> bool:
@@ -147,7 +162,6 @@ def _edges_mm(grid: Grid) -> np.ndarray:
 def _misfit(scan: ExamInfo, exam: ExamInfo) -> tuple[float, ...]:
     """Orders the exams of one visit."""
     return (
-        bool(has_agent(exam.contrast)) != bool(has_agent(scan.contrast)),
         exam.volume.split(".")[:3] != scan.volume.split(".")[:3],
         abs(exam.grid.directions[0] @ scan.grid.directions[0]) < 0.8,
         bool(exam.distortion_corrected),

@@ -1,7 +1,7 @@
 """What a header says about an image's contrast, and whether two images can share one."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 Family = Literal["gradient echo", "spin echo", "echo planar"]
@@ -62,6 +62,7 @@ def has_agent(contrast: Contrast) -> bool | None:
 
 def difference(a: Contrast, b: Contrast) -> str | None:
     """What shows that these are two contrasts, or None if nothing known does."""
+    a, b = _in_ms(a), _in_ms(b)
     timed = bool(a.te_ms and b.te_ms)
     differs = {
         "sequence": _disagree(a.family, b.family),
@@ -78,6 +79,18 @@ def difference(a: Contrast, b: Contrast) -> str | None:
         "weighting": not timed and _disagree(_weighting(a), _weighting(b)),
     }
     return next((name for name, found in differs.items() if found), None)
+
+
+def ms_per_unit(te: float | None) -> int:
+    """GE's converter writes TR, TE and TI in seconds. No Cartesian echo comes within 0.5 ms."""
+    return 1000 if te and 0.0005 <= te < 0.5 else 1
+
+
+def _in_ms(contrast: Contrast) -> Contrast:
+    """A stored exam may hold the seconds that its header gave."""
+    times = contrast.tr_ms, contrast.te_ms, contrast.ti_ms
+    tr_ms, te_ms, ti_ms = (time and time * ms_per_unit(contrast.te_ms) for time in times)
+    return replace(contrast, tr_ms=tr_ms, te_ms=te_ms, ti_ms=ti_ms)
 
 
 def has_inversion(contrast: Contrast) -> bool | None:

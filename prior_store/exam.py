@@ -11,6 +11,8 @@ from pydantic import PlainSerializer, PlainValidator
 
 from lggs_core.geometry import Grid
 from prior_store.contrast import Contrast
+from prior_store.dates import usable_date as usable_date
+from prior_store.identity import Identity
 
 NOT_YET = dt.datetime.max.replace(tzinfo=dt.UTC)
 
@@ -57,6 +59,9 @@ class ExamInfo:
     generation: int = 0
     """0 if unguided, else one more than its prior's."""
 
+    is_doubtful: bool = False
+    """Whether its scan drew a warning about the image, though no severe one."""
+
     # The store fills in the rest.
     stored_at: dt.datetime = NOT_YET
     """Rises strictly within a subject, so it orders the exams that dates cannot."""
@@ -65,6 +70,8 @@ class ExamInfo:
     """The keyed hash of the subject, which names its folder."""
 
     key_id: str = ""
+    identity: Identity = field(default_factory=Identity)
+    """Keyed hashes, which differ from subject to subject."""
 
     @property
     def id(self) -> str:
@@ -82,11 +89,6 @@ class Exam:
     @property
     def grid(self) -> Grid:
         return self.info.grid
-
-
-def usable_date(date: dt.date | None) -> dt.date | None:
-    """Anonymisers write dates from before MRI, such as 1900-01-01, which would make all visits one."""
-    return date if date and date.year >= 1980 else None
 
 
 def visit_hashes(*uids: str | None) -> tuple[str, ...]:

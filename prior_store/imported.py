@@ -2,22 +2,28 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from itertools import combinations
 
 import numpy as np
 
 from lggs_core.geometry import Grid
 from prior_store.exam import Exam
+from prior_store.identity import Identity
 from prior_store.subjects import usable_subject
 
 
 @dataclass(frozen=True)
 class Patient:
-    """Only for telling people apart; never stored or shown."""
+    """Only for telling people apart; never shown, and stored only as keyed hashes."""
 
     id: str | None = field(default=None, repr=False)
     name: str | None = field(default=None, repr=False)
     birth_date: str | None = field(default=None, repr=False)
     sex: str | None = field(default=None, repr=False)
+
+    @property
+    def identity(self) -> Identity:
+        return Identity.read(self.birth_date, self.sex)
 
 
 @dataclass(frozen=True)
@@ -30,8 +36,8 @@ class Found:
 def is_one_person(patients: list[Patient]) -> bool:
     ids = {usable_subject(patient.id) for patient in patients}
     names = {usable_subject((patient.name or "").rstrip("^").casefold()) for patient in patients}
-    birth_dates = {patient.birth_date for patient in patients}
-    return all(len(values - {None}) <= 1 for values in (ids, names, birth_dates))
+    pairs = combinations({patient.identity for patient in patients}, 2)
+    return len(ids - {None}) <= 1 and len(names - {None}) <= 1 and not any(a.difference(b) for a, b in pairs)
 
 
 def content_hash(image: np.ndarray, grid: Grid) -> str:

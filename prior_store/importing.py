@@ -33,14 +33,19 @@ def import_images(
     if date and len({each.exam.info.date for each in found} - {None}) > 1:
         raise LggsError("--date gives one date, but these series come from several days")
 
+    groups = _by_subject(found, subject)
+    for owner, group in groups.items():
+        for each in group:
+            store.check_identity(owner, each.patient.identity)
+
     stored = []
-    for owner, group in _by_subject(found, subject).items():
+    for owner, group in groups.items():
         if any(usable_subject(each.patient.id) not in (None, owner) for each in group):
             note("the DICOM names another patient id than --subject; --subject is used")
         known = {info.id for info in store.exams(owner, note)}
         for each in group:
             wanted = _completed(each.exam.info, owner, date)
-            info = store.add(owner, Exam(each.exam.image, wanted))
+            info = store.add(owner, Exam(each.exam.image, wanted), each.patient.identity)
             if info.id not in known:
                 undated = "" if info.date else ", without a date (--date gives one)"
                 note(f"stored {each.label} as exam {info.id}{undated}")
@@ -70,7 +75,7 @@ def _by_subject(found: list[Found], subject: str | None) -> dict[str, list[Found
         groups.setdefault(owner, []).append(each)
     if not all(is_one_person([each.patient for each in group]) for group in groups.values()):
         raise LggsError(
-            "these series differ in patient id, name or birth date, yet would be stored as one subject: "
-            "import each patient's files on their own"
+            "these series differ in patient id, name, birth date or sex, yet would be stored as one "
+            "subject: import each patient's files on their own"
         )
     return groups

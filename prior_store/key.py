@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from lggs_core.errors import LggsError
+from prior_store.identity import Identity
 
 
 @dataclass(frozen=True)
@@ -33,4 +34,11 @@ class Key:
         return hashlib.sha256(self.secret).hexdigest()[:16]
 
     def owner(self, subject: str) -> str:
-        return hmac.new(self.secret, subject.encode(errors="surrogatepass"), "sha256").hexdigest()[:32]
+        return self._digest(subject)
+
+    def hashed(self, identity: Identity, subject: str) -> Identity:
+        """The subject goes in too, or the two hashes of a sex would sort all subjects into two groups."""
+        return identity.hashed(lambda value: self._digest(f"{subject}\0{value}"))
+
+    def _digest(self, text: str) -> str:
+        return hmac.new(self.secret, text.encode(errors="surrogatepass"), "sha256").hexdigest()[:32]

@@ -20,13 +20,19 @@ from platformdirs import user_data_path
 from lggs_core.errors import LggsError
 from prior_store import exam_file, files
 from prior_store.exam import Exam, ExamInfo
+from prior_store.identity import Identity
 from prior_store.key import Key
 from prior_store.subjects import checked_subject
 
-__all__ = ["Exam", "ExamInfo", "PriorStore", "filed_twice"]
+__all__ = ["Exam", "ExamInfo", "OtherPersonError", "PriorStore", "filed_twice"]
 
 Warn = Callable[[str], None]
 _log = logging.getLogger(__name__)
+_UNKNOWN = Identity()
+
+
+class OtherPersonError(LggsError):
+    """The birth date or sex is not that of the subject's exams."""
 
 
 class PriorStore:
@@ -44,13 +50,15 @@ class PriorStore:
             files.publish(self.path / "key", Key().encode())
             return Key.decode((self.path / "key").read_bytes())  # another writer's may have won
 
-    def add(self, subject: str, exam: Exam) -> ExamInfo:
+    def add(self, subject: str, exam: Exam, identity: Identity = _UNKNOWN) -> ExamInfo:
         """Store an exam and describe it as stored. One that is there stays, unless corrupt or outdated."""
         subject = checked_subject(subject)
         _check_image(exam)
+        self.check_identity(subject, identity)
         with self._explained("written"):
             key = self.create()
             info = replace(exam.info, owner=key.owner(subject), key_id=key.id)
+            info = replace(info, identity=key.hashed(identity, subject))
             path = self.file_of(info)
             is_there = path.exists()
             if is_there and not _outdated_mark(path).exists():
@@ -61,6 +69,29 @@ class PriorStore:
             files.publish(self._marker(info.id, info.owner), b"")
             files.publish(path, exam_file.encode(Exam(exam.image, info)), replace=is_there)
             return exam_file.read_info(path)
+
+    def check_identity(self, subject: str, identity: Identity) -> None:
+        """Raises `OtherPersonError` if any of the subject's exams contradicts `identity`."""
+        if identity == _UNKNOWN or not (key := self.key()):
+            return
+        subject = checked_subject(subject)
+        hashed = key.hashed(identity, subject)
+        for info in self.exams_of_owner(key.owner(subject)):
+            if differing := hashed.difference(info.identity):
+                raise OtherPersonError(
+                    f"the {differing} differs from that of this subject's exam {info.id}, so this may be "
+                    "another person: name the right one with --subject or, if a "
+                    f"{differing} was mistyped, run `lggs prior forget-identity --subject ID` and try again"
+                )
+
+    def forget_identity(self, subject: str) -> int:
+        """Take the birth date and sex out of a subject's exams, and count those that had either."""
+        infos = [info for info in self.exams(subject) if info.identity != _UNKNOWN]
+        with self._explained("changed"):
+            for info in infos:
+                exam = Exam(self.load(info).image, replace(info, identity=_UNKNOWN))
+                files.publish(self.file_of(info), exam_file.encode(exam), replace=True)
+        return len(infos)
 
     @contextmanager
     def outdating(self, infos: list[ExamInfo]) -> Iterator[None]:
@@ -91,11 +122,16 @@ class PriorStore:
         """The exam with its image, checked against its checksums."""
         return exam_file.read(self.file_of(info))
 
+    def has(self, owner: str, exam_id: str) -> bool:
+        """Whether the exam's file is there, readable or not."""
+        with self._explained("read"):
+            return self._file(owner, exam_id).exists()
+
     def is_under_another_subject(self, info: ExamInfo) -> bool:
         """Whether a second subject holds this very exam, so that one of the two was probably mistyped."""
         with suppress(OSError):  # the markers are only a hint; `verify` looks at the exams themselves
             owners = {marker.name for marker in files.entries(self.path / "owners" / info.id)} - {info.owner}
-            return any(self.file_of(replace(info, owner=owner)).exists() for owner in owners)
+            return any(self._file(owner, info.id).exists() for owner in owners)
         return False
 
     def find(self, exam_id: str, subject: str | None = None) -> Path:
@@ -115,18 +151,21 @@ class PriorStore:
         with self._explained("changed"):
             for unfinished in path.parent.glob(f".{path.stem}.*{files.UNFINISHED}"):
                 unfinished.unlink(missing_ok=True)
-            self._delete(path)
+            path.unlink(missing_ok=True)
+            _unmark(self._marker(path.stem, path.parent.name))
             files.sync_folder(path.parent)
 
     def remove_subject(self, subject: str) -> int:
         """Delete all that is kept of a subject, and count the exams."""
         paths = self.files(subject)
         with self._explained("changed"):
-            for path in paths:
-                self._delete(path)
-            for folder in filter(Path.exists, self._folders(subject)):
-                shutil.rmtree(folder)
-                files.sync_folder(folder.parent)
+            for folder in self._folders(subject):
+                if folder.exists():
+                    shutil.rmtree(folder)
+                    files.sync_folder(folder.parent)
+                # All are searched, since a killed writer leaves a marker, or half of one, without an exam.
+                for marked in files.entries(self.path / "owners"):
+                    _unmark(marked / folder.name)
         return len(paths)
 
     def files(self, subject: str | None = None) -> list[Path]:
@@ -135,7 +174,7 @@ class PriorStore:
             return [path for folder in self._folders(subject) for path in _exam_files(folder)]
 
     def file_of(self, info: ExamInfo) -> Path:
-        return self.path / "subjects" / info.owner / f"{info.id}{exam_file.SUFFIX}"
+        return self._file(info.owner, info.id)
 
     def key(self) -> Key | None:
         """None for a store that was never written to."""
@@ -169,15 +208,11 @@ class PriorStore:
             [dt.datetime.now(dt.UTC), *(other.stored_at + dt.timedelta.resolution for other in stored)]
         )
 
+    def _file(self, owner: str, exam_id: str) -> Path:
+        return self.path / "subjects" / owner / f"{exam_id}{exam_file.SUFFIX}"
+
     def _marker(self, exam_id: str, owner: str) -> Path:
         return self.path / "owners" / exam_id / owner
-
-    def _delete(self, path: Path) -> None:
-        path.unlink(missing_ok=True)
-        marker = self._marker(path.stem, path.parent.name)
-        marker.unlink(missing_ok=True)
-        with suppress(OSError):  # another subject holds it too
-            marker.parent.rmdir()
 
     @contextmanager
     def _explained(self, action: str) -> Iterator[None]:
@@ -192,6 +227,14 @@ def filed_twice(exam_id: str) -> str:
         f"exam {exam_id} is stored under more than one subject; if one was mistyped, run "
         f"`lggs prior remove {exam_id} --subject WRONG_ID`"
     )
+
+
+def _unmark(marker: Path) -> None:
+    if paths := list(marker.parent.glob(f"*{marker.name}*")):  # with its unfinished writes
+        for path in paths:
+            path.unlink(missing_ok=True)
+        with suppress(OSError):  # another subject holds the exam too
+            marker.parent.rmdir()
 
 
 def _outdated_mark(path: Path) -> Path:

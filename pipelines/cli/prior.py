@@ -132,6 +132,17 @@ def remove(
     typer.echo(f"Removed {_count(n_exams)}")
 
 
+@app.command()
+def forget_identity(
+    subject: Annotated[str, typer.Option(metavar="ID", help="The subject whose details were mistyped.")],
+    folder: StoreOption = None,
+) -> None:
+    """Forget a subject's birth date and sex. The exams stay, and the next one sets both anew."""
+    if not (n_exams := _open(folder).forget_identity(subject)):
+        raise LggsError("the store has no birth date or sex of this subject")
+    typer.echo(f"Forgot the birth date and sex in {_count(n_exams)}")
+
+
 @app.command("verify")
 def verify_store(folder: StoreOption = None) -> None:
     """Check every exam against its checksums. Nothing is changed."""
@@ -165,6 +176,7 @@ def _facts(info: ExamInfo) -> dict[str, str]:
         info.method,
         info.acceleration and f"{info.acceleration:.1f}×",
         info.kind != "raw" and f"{info.kind} import",
+        info.is_doubtful and "with a warning",
     ]
     guidance = f"by exam {info.guided_by or 'unknown'}, generation {info.generation}"
     return {

@@ -37,10 +37,14 @@ def parse_settings(settings: list[str] | None) -> dict[str, str]:
 
 
 def parse_date(text: str | None) -> dt.date | None:
+    from prior_store.dates import read_date
+
     try:
-        return None if text is None else dt.date.fromisoformat(text)
-    except ValueError:
-        raise LggsError("--date must be a date such as 2026-01-05") from None
+        if (date := read_date(text)) or text is None:
+            return date
+    except LggsError as error:
+        raise LggsError(f"--date {error}") from None
+    raise LggsError("--date must be the date of a scan, such as 2026-01-05")
 
 
 def printable(text: str) -> str:

@@ -33,6 +33,7 @@ def reconstruct_piped(
     subject: str | None,
     device: str,
     output_format: Format | None,
+    ids_may_differ: bool = False,
 ) -> Report:
     """Either path may be `PIPE`. After an error the output has no CLOSE, so the next program fails too."""
     if output == PIPE and (output_format not in (None, "mrd") or sys.stdout.isatty()):
@@ -40,9 +41,13 @@ def reconstruct_piped(
     kind = None if output == PIPE else check_output(output, output_format, [scan])
     with _source(scan) as (header, parameters, readouts):
         subject = parameters.subject if subject is None else subject
-        context = make_context(header, store, subject, device, is_live=scan == PIPE)
+        context = make_context(
+            header, store, subject, device, is_live=scan == PIPE, ids_may_differ=ids_may_differ
+        )
         if parameters.config or parameters.settings:
-            context.report.warn("the stream's choice of pipeline is ignored: use --pipeline and --set")
+            context.report.warn(
+                "the stream's choice of pipeline is ignored: use --pipeline and --set", "settings"
+            )
         parameters.warn(context.report)
         images = run(pipeline, readouts, context)
         if kind is None:
@@ -50,8 +55,10 @@ def reconstruct_piped(
             for message in as_messages(images, bits_stored(header) if parameters.integers else None):
                 _write(encode(Id.IMAGE, message.to_bytes()))
             _write(encode(Id.CLOSE))
-        elif volumes := whole_images(images):
-            write_images(volumes, output, kind, context)
+        else:
+            with context.delivery.under_way():
+                if volumes := whole_images(images):
+                    write_images(volumes, output, kind, context)
     return context.report
 
 

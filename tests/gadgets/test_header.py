@@ -1,10 +1,12 @@
 import datetime
+from dataclasses import replace
 
 import ismrmrd
 import pytest
 
 from gadgets.header import parse_header
 from lggs_core.errors import LggsError
+from pipelines.api import make_context
 from tests.raw_scans import header, three_d
 
 MESSY = """<n:ismrmrdHeader xmlns:n="http://www.ismrm.org/ISMRMRD">
@@ -66,3 +68,40 @@ def test_its_repr_does_not_identify_the_patient():
 def test_refuses_what_is_no_header(xml, cause):
     with pytest.raises(LggsError, match=cause):
         parse_header(xml)
+
+
+def with_series(elements, more=""):
+    series = "".join(f"<{name}>{text}</{name}>" for name, text in elements.items())
+    return parse_header(
+        f"<ismrmrdHeader><measurementInformation>{series}</measurementInformation>{more}</ismrmrdHeader>"
+    )
+
+
+def test_a_date_that_is_not_clear_stops_the_scan_unless_another_is_given(tmp_path):
+    ambiguous = with_series({"seriesDate": "01/05/2026", "seriesTime": "noon-ish 12"})
+    with pytest.raises(LggsError, match="seriesDate '01/05/2026' could be 2026-01-05 or 2026-05-01"):
+        make_context(ambiguous, tmp_path, None, "cpu")
+    context = make_context(replace(ambiguous, date=datetime.date(2026, 1, 5)), tmp_path, None, "cpu")
+    assert [finding.kind for finding in context.report.findings] == ["header"]
+
+
+def test_a_placeholder_for_the_series_leaves_the_studys_date():
+    study = "<studyInformation><studyDate>05.01.2026</studyDate></studyInformation>"
+    assert with_series({"seriesDate": "1900-01-01"}, study).date == datetime.date(2026, 1, 5)
+
+
+def test_the_name_and_seconds_of_ges_converter():
+    names = {"protocolName": "Brain pre and post", "seriesDescription": "Ax T1 +C"}
+    parsed = with_series(
+        names,
+        "<acquisitionSystemInformation><systemVendor>GE MEDICAL SYSTEMS</systemVendor>"
+        "</acquisitionSystemInformation><sequenceParameters>"
+        "<TR>0.0082</TR><TE>0.0032</TE><TE>0</TE><TI>0.45</TI></sequenceParameters>",
+    )
+    assert (parsed.protocol, parsed.tr_ms, parsed.te_ms, parsed.ti_ms) == (
+        "Ax T1 +C",
+        (8.2,),
+        (3.2, 0),
+        (450,),
+    )
+    assert with_series({"protocolName": "t1", "seriesDescription": "post"}).protocol == "t1 post"

@@ -62,6 +62,23 @@ def test_a_scan_that_may_be_wrong_is_not_stored(store, kind, severity, even_if_c
     assert any(finding.kind == "not-stored" for finding in context.report.findings) != is_stored
 
 
+def test_the_storing_waits_for_the_delivery_and_heeds_what_it_finds(store):
+    def deliver(then):
+        context = make_context(store)
+        with context.delivery.under_way():
+            with context.delivery.under_way():
+                archive(context, make_reconstruction())
+            assert not store.path.exists()
+            then(context.report)
+        return context.report.stored
+
+    with pytest.raises(ZeroDivisionError):
+        deliver(lambda report: 1 / 0)
+    assert deliver(lambda report: report.warn("mirrored", "geometry", "severe")) == []
+    assert deliver(lambda report: report.warn("a spike", "samples")) == [store.exams("P1")[0].id]
+    assert store.exams("P1")[0].is_doubtful
+
+
 def test_one_exam_per_contrast_and_stack_from_the_first_repetition(store):
     volumes = [{"contrast": 0}, {"contrast": 1}, {"contrast": 1, "stack": 1}]
     items = [make_reconstruction(repetition=n, **counters) for n in (2, 1, 3) for counters in volumes]

@@ -1,4 +1,5 @@
 import datetime as dt
+from dataclasses import replace
 
 import pytest
 import torch
@@ -107,3 +108,28 @@ def test_trouble_in_the_store_is_a_warning(store):
     (store.path / "key").unlink()
     assert "no key" in look_up(context)
     assert "no key" in context.report.warnings[1]
+
+
+def test_no_number_of_newer_exams_crowds_out_an_older_one(store):
+    own = visit(make_context(store, 9, "2020-01-01"))
+    for month in range(1, 7):
+        visit(make_context(store, month, f"2025-0{month}-01"))
+    assert own in look_up(make_context(store, date="2026-01-01"))
+
+
+@pytest.mark.parametrize(("year", "notes"), [(2027, []), (2025, [("prior", "note")])])
+def test_earlier_exams_that_are_of_no_use_draw_a_note(store, year, notes):
+    visit(make_context(store, 1, f"{year}-01-01", te_ms=(100.0,)))
+    look_up(context := make_context(store, date="2026-01-01", te_ms=(10.0,)))
+    assert [(finding.kind, finding.severity) for finding in context.report.findings] == notes
+
+
+def test_another_person_is_neither_guided_nor_stored_unless_the_user_vouches(store):
+    own = visit(make_context(store, 1, patient_birth_date="1950-02-03"))
+    assert look_up(make_context(store, patient_birth_date="19500203", patient_sex="F")) == [own]
+    stranger = make_context(store, patient_birth_date="1981-11-12")
+    assert "birth date" in look_up(stranger, exam=own)
+    list(PriorArchive()([make_reconstruction()], stranger))
+    assert [finding.kind for finding in stranger.report.findings] == ["identity"]
+    assert [info.id for info in store.exams("P1")] == [own]
+    assert look_up(replace(stranger, ids_may_differ=True)) == [own]

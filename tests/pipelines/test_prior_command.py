@@ -49,7 +49,7 @@ def test_show(store, tmp_path):
 def test_import(store, tmp_path):
     classic(tmp_path / "in", pixels())
     with pytest.raises(LggsError, match="--date"):
-        prior(store, "import", tmp_path / "in", "--date", "4.3.2025")
+        prior(store, "import", tmp_path / "in", "--date", "4/3/2025")
     with pytest.raises(LggsError, match="does not exist"):
         prior(store, "import", tmp_path / "missing")
     output = prior(store, "import", tmp_path / "in", "--subject", "P1", "--date", "2024-02-03")

@@ -54,13 +54,26 @@ def test_the_time_orders_one_day():
     assert order(scan, after, scan, before) == ["11"]
 
 
-def test_a_long_guided_chain_goes_last_unless_lightly_accelerated():
+def test_a_highly_accelerated_exam_goes_after_a_full_one_and_a_long_chain_last():
     full = make_info("full", "2024-01-01")
     first = make_info("first", "2025-01-01", generation=1, acceleration=5)
     second = make_info("second", "2026-01-01", generation=2, acceleration=5)
-    assert order(SCAN, full, first, second) == ["first", "full", "second"]
-    assert "chain" in choose(SCAN, stored(full, first, second)).candidates[0].reason
-    assert order(SCAN, full, first, replace(second, acceleration=2)) == ["second", "first", "full"]
+    assert order(SCAN, full, first, second) == ["full", "first", "second"]
+    assert "accelerated" in choose(SCAN, stored(full, first, second)).candidates[0].reason
+    assert "chain" in choose(SCAN, stored(first, second)).candidates[0].reason
+    assert order(SCAN, full, first, replace(second, acceleration=3)) == ["second", "full", "first"]
+
+
+def test_a_doubtful_exam_goes_after_an_older_good_one():
+    doubtful = make_info("doubtful", "2026-05-01", is_doubtful=True)
+    assert order(SCAN, make_info("good", "2020-01-01"), doubtful) == ["good", "doubtful"]
+
+
+def test_the_use_of_contrast_agent_counts_for_more_than_age():
+    plain, post = Contrast(protocol="t1"), Contrast(protocol="t1_KM")
+    for own, other in ((plain, post), (post, plain)):
+        exams = make_info("old", "2025-01-01", contrast=own), make_info("today", "2026-06-01", contrast=other)
+        assert order(replace(SCAN, contrast=own), *exams) == ["old", "today"]
 
 
 def test_localisers_never_guide():
@@ -105,6 +118,8 @@ FLAIR = replace(T2, tr_ms=7000, ti_ms=2200, inversion=True)
     [
         (T1, Contrast(), None),
         (T1, T2, "TR"),
+        (T1, replace(T1, tr_ms=0.5, te_ms=0.012), None),
+        (replace(T1, tr_ms=0.5, te_ms=0.012), replace(T1, tr_ms=2, te_ms=0.012), "TR"),
         (T1, replace(T1, tr_ms=650, te_ms=9, flip_deg=150), None),
         (T2, replace(T2, te_ms=20), "TE"),
         (T1, replace(T1, family="gradient echo"), "sequence"),

@@ -143,6 +143,16 @@ def test_one_id_with_two_birth_dates_is_refused(store, folder):
         imported(store, folder)
 
 
+def test_an_import_of_another_person_than_the_stored_one_adds_nothing(store, folder, tmp_path):
+    classic(folder, pixels(1), PatientBirthDate="19500203")
+    imported(store, folder)
+    classic(tmp_path / "more", pixels(2), PatientID="ID0815")
+    classic(tmp_path / "more", pixels(3), number=2, PatientBirthDate="19990909")
+    with pytest.raises(LggsError, match="another person"):
+        imported(store, tmp_path / "more")
+    assert len(store.all_exams()) == 1
+
+
 def test_an_anonymised_series_needs_a_subject(store, folder):
     classic(folder, pixels(), PatientID="Anonymous", StudyDate="19000101")
     with pytest.raises(LggsError, match="--subject"):

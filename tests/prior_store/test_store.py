@@ -86,9 +86,18 @@ def test_a_placeholder_is_no_subject(store, text):
     assert not store.path.exists()
 
 
-@pytest.mark.parametrize("text", ["P1", "0007", "anon42", "Anonymous 3", "Xavier", "phantom"])
+@pytest.mark.parametrize(
+    "text", ["P1", "0007", "anon42", "Anonymous 3", "Xavier", "ANON0001", "test7", "Testa"]
+)
 def test_a_real_id_is_a_subject(text):
     assert usable_subject(text) == text
+
+
+@pytest.mark.parametrize("text", ["TEST", "phantom", "Test Patient", "Doe^John", "QA_Phantom", "999999"])
+def test_what_operators_type_is_a_subject_only_if_the_user_names_it(store, text):
+    assert usable_subject(text) is None
+    store.add(text, make_exam())
+    assert store.remove_subject(text) == 1
 
 
 def test_the_store_is_private_and_holds_no_subject(store):
@@ -193,9 +202,15 @@ def test_removing_a_subject_leaves_no_trace(store):
     info = store.add("P1", make_exam("a"))
     store.add("P2", make_exam("b"))
     (store.file_of(info).parent / ".killed.part").write_bytes(b"pixels")
-    assert store.remove_subject("P1") == 1
-    assert not [path for path in store.path.rglob("*") if path.name in (info.owner, info.id)]
-    assert len(store.exams("P2")) == 1
+    corrupt, unwritten, shared = (store.add("P1", make_exam(source)) for source in "cdb")
+    store.file_of(corrupt).write_bytes(b"")
+    store.file_of(unwritten).unlink()
+    (store.path / "owners" / unwritten.id / f".{info.owner}.killed.part").touch()
+    assert store.remove_subject("P1") == 3
+    traces = info.owner, info.id, corrupt.id, unwritten.id
+    assert not [path for path in store.path.rglob("*") if any(trace in path.name for trace in traces)]
+    (other,) = store.exams("P2")
+    assert (store.path / "owners" / shared.id / other.owner).exists()
 
 
 @pytest.mark.parametrize("image", [np.zeros(GRID.shape), np.full(GRID.shape, np.nan), np.ones((2, 2, 2))])
