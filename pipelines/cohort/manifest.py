@@ -12,7 +12,7 @@ from pathlib import Path
 
 from lggs_core.errors import LggsError
 from pipelines.cohort.dates import read_dates
-from prior_store.subjects import usable_subject
+from prior_store.subjects import named_subject
 
 MAX_BYTES = 2**24
 
@@ -131,6 +131,6 @@ def _subject(row: dict[str, str], line: int) -> str | None:
         return None
     if re.fullmatch(r"\d([.,]\d+)?E\+\d+|#[A-Z/0]*[#!?]", row["subject"]):
         raise LggsError(f"line {line}: a spreadsheet has damaged the subject; format that column as text")
-    if subject := usable_subject(row["subject"]):
+    if subject := named_subject(row["subject"]):
         return subject
     raise LggsError(f"line {line}: the subject is a placeholder that many share; name one or leave it empty")

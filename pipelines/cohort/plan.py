@@ -15,7 +15,7 @@ from lggs_core.errors import LggsError
 from pipelines.cohort.manifest import Entry, is_manifest, read_manifest
 from pipelines.cohort.survey import Survey
 from prior_store.choice import Moment
-from prior_store.exam import usable_date, visit_hashes
+from prior_store.exam import visit_hashes
 from prior_store.imported import Patient, is_one_person
 from prior_store.subjects import usable_subject
 
@@ -34,6 +34,8 @@ class Scan:
     survey: Survey = field(default_factory=lambda: Survey(Header(), "", "", 0))
     name: str = ""
     error: str | None = None
+    ids_may_differ: bool = False
+    """Whether the user has named its subject and vouches for that, whatever the header says."""
 
     @property
     def is_noise(self) -> bool:
@@ -47,7 +49,7 @@ class Scan:
     def moment(self) -> Moment:
         header = self.survey.header
         visit = visit_hashes(header.study_uid, header.frame_of_reference_uid)
-        return Moment(self.entry.date or usable_date(header.date), header.time, visit)
+        return Moment(self.entry.date or header.date, header.time, visit)
 
 
 def list_scans(given: Iterable[Path], subject: str | None, warn: Callable[[str], None]) -> list[Scan]:
@@ -120,7 +122,10 @@ def turn(scan: Scan) -> tuple[bool, dt.date, dt.time]:
 def merges_patients(scans: list[Scan]) -> bool:
     """Whether the user has given one subject to scans whose headers are those of different people."""
     headers = [scan.survey.header for scan in scans]
-    patients = [Patient(each.patient_id, each.patient_name, each.patient_birth_date) for each in headers]
+    patients = [
+        Patient(each.patient_id, each.patient_name, each.patient_birth_date, each.patient_sex)
+        for each in headers
+    ]
     return any(scan.entry.subject for scan in scans) and not is_one_person(patients)
 
 

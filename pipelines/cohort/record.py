@@ -6,12 +6,14 @@ Without its record a scan is simply reconstructed again. None names a patient.
 import datetime as dt
 import hashlib
 import os
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote, unquote_to_bytes
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, field_validator
 
+from gadgets.findings import Finding
 from prior_store.exam import ExamInfo
 from prior_store.exporting import staged
 from prior_store.store import PriorStore
@@ -19,20 +21,31 @@ from prior_store.store import PriorStore
 FOLDER = ".lggs"
 
 
-class Filing(BaseModel):
-    """Where a run put a scan that its store did not have before. Only such exams may a rerun change."""
+class Place(BaseModel):
+    """Where a scan belongs in a store."""
 
     source: str
     owner: str
     date: dt.date | None
+
+
+class Filing(Place):
+    """Where a run put a scan that its store did not have before. Only such exams may a rerun change."""
+
     made_from: str = ""
 
     def exams(self, store: PriorStore) -> list[ExamInfo]:
         return exams_from(self.source, store.exams_of_owner(self.owner))
 
-    def withdraw(self, store: PriorStore) -> None:
-        for exam in self.exams(store):
-            store.remove_file(store.file_of(exam))
+
+class Stored(Place):
+    """What the store had of a scan after its last run. If an exam is gone since, someone has removed it."""
+
+    exams: list[str]
+
+    def is_removed(self, place: Place, store: PriorStore) -> bool:
+        is_here = (self.source, self.owner, self.date) == (place.source, place.owner, place.date)
+        return is_here and not all(store.has(self.owner, exam) for exam in self.exams)
 
 
 class Made(BaseModel):
@@ -45,6 +58,13 @@ class Made(BaseModel):
     """Stamps by `name_of` each file."""
 
     report: dict[str, Any] = {}
+
+    @field_validator("report")
+    @classmethod
+    def _with_findings(cls, report: dict[str, Any]) -> dict[str, Any]:
+        """Reports of version 0.3 have only sentences."""
+        findings = [asdict(Finding("other", "warning", each)) for each in report.get("warnings", [])]
+        return report and {"findings": findings, "is_suspect": False} | report
 
     def intact_files(self, folder: Path) -> list[Path]:
         paths = {
@@ -65,7 +85,14 @@ class Record(BaseModel):
     """The fingerprint of the raw data in the file of that stamp."""
 
     filing: Filing | None = None
+    stored: Stored | None = None
     results: dict[str, Made] = {}
+
+    def model_post_init(self, context: object) -> None:
+        """Records of version 0.3 name their exams only in the reports."""
+        if "stored" not in self.model_fields_set and self.filing:
+            exams = {exam for made in self.results.values() for exam in made.report.get("stored", [])}
+            self.stored = Stored(**self.filing.model_dump(), exams=sorted(exams))
 
     @classmethod
     def read(cls, folder: Path, scan: Path) -> Self:
@@ -78,6 +105,13 @@ class Record(BaseModel):
         (folder / FOLDER).mkdir(exist_ok=True)
         with staged(_place(folder, scan)) as temporary:
             temporary.write_text(self.model_dump_json(), "utf-8")
+
+    def withdraw(self, folder: Path, scan: Path, store: PriorStore) -> None:
+        """Take the filed exams out of the store, having noted that this is not the user's doing."""
+        self.stored = None
+        self.write(folder, scan)
+        for exam in self.filing.exams(store) if self.filing else []:
+            store.remove_file(store.file_of(exam))
 
 
 def exams_from(source: str, exams: list[ExamInfo]) -> list[ExamInfo]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from gadgets.context import Progress
+from gadgets.findings import Finding
 from lggs_core.errors import LggsError
 from pipelines.cohort import corrections, plan
 from pipelines.cohort.job import Job
@@ -20,8 +21,14 @@ from prior_store.choice import acquired_before
 from prior_store.store import PriorStore
 
 _MERGED = (
-    "one subject would merge scans whose headers differ in patient id, name or birth date; "
+    "one subject would merge scans whose headers differ in patient id, name, birth date or sex; "
     "if they do show one person, add --ids-may-differ"
+)
+_AFTER_FAILURE = Finding(
+    "prior", "warning", "this subject's previous scan failed, so the best prior may be missing"
+)
+_UNORDERED = Finding(
+    "prior", "warning", "no dates or times show that its prior is earlier; the order of the list was used"
 )
 
 
@@ -86,6 +93,8 @@ def _prepare(scans: list[Scan], job: Job, ids_may_differ: bool) -> list[list[Sca
     plan.refuse_contradicting_copies(scans)
     plan.date_noise(scans)
     subjects = plan.by_subject(scans)
+    for scan in scans:
+        scan.ids_may_differ = ids_may_differ and bool(scan.entry.subject)
     if not ids_may_differ:
         merged = list(filter(plan.merges_patients, subjects))
         if merged and merged == subjects:
@@ -124,9 +133,8 @@ def _run(scan: Scan, earlier: list[Scan], later: list[Scan], workers: Workers) -
     except LggsError as error:
         scan.error = str(error)
         return Outcome(scan, "failed")
-    warnings = done.report["warnings"]
     if earlier and earlier[-1].error and not scan.is_noise:
-        warnings.append("this subject's previous scan failed, so the best prior may be missing")
+        done = done.adding(_AFTER_FAILURE)
     if done.report["guided"] and any(acquired_before(each.moment, scan.moment) is None for each in earlier):
-        warnings.append("no dates or times show that its prior is earlier; the order of the list was used")
+        done = done.adding(_UNORDERED)
     return Outcome(scan, "skipped" if done.was_skipped else "done", done.report)

@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from gadgets.findings import SUSPECT
 from pipelines.cohort.job import Job
 from pipelines.cohort.plan import grouped
 from pipelines.cohort.run import Outcome
@@ -13,14 +14,14 @@ CSV_NAME = "lggs-summary.csv"
 
 
 def as_rows(outcomes: list[Outcome], job: Job) -> list[dict[str, str]]:
-    """Subject by subject. They are numbered, since no report names a patient."""
+    """Suspect scans first, then subject by subject. These are numbered, since no report names a patient."""
     rows = []
     groups = grouped(outcomes, lambda outcome: None if outcome.scan.is_noise else outcome.scan.subject)
     numbers = iter(range(1, len(groups) + 1))
     for group in groups:
         number = str(next(numbers)) if group[0].scan.subject and not group[0].scan.is_noise else ""
         rows += [_row(outcome, number, job) for outcome in group]
-    return rows
+    return sorted(rows, key=lambda row: not row["suspect"])
 
 
 def _row(outcome: Outcome, subject_number: str, job: Job) -> dict[str, str]:
@@ -31,6 +32,7 @@ def _row(outcome: Outcome, subject_number: str, job: Job) -> dict[str, str]:
         "subject_number": subject_number,
         "date": str(scan.moment.date or ""),
         "status": outcome.status,
+        "suspect": SUSPECT if outcome.report and outcome.report["is_suspect"] else "",
         "result": job.output(scan).name if volumes else "",
         "method": "noise" if scan.is_noise else _joined([volume["method"] for volume in volumes]),
         "effective_acceleration": _joined([f"{volume['effective_acceleration']:.1f}" for volume in volumes]),
@@ -46,19 +48,23 @@ def _joined(values: list[str]) -> str:
 
 
 def as_table(rows: list[dict[str, str]]) -> list[tuple[str, ...]]:
-    """What needs attention comes last, where a terminal leaves it in view."""
+    """The worst come last, where a terminal leaves them in view: a wrong image is worse than none."""
     columns = ("scan", "subject_number", "date", "status", "method", "prior_date", "attention")
-    ordered = sorted(rows, key=lambda row: (row["status"] == "failed", bool(row["attention"])))
+    ordered = sorted(
+        rows, key=lambda row: (row["suspect"], row["status"] == "failed", bool(row["attention"]))
+    )
+    shown = (row | {"status": row["suspect"] or row["status"]} for row in ordered)
     titles = tuple(column.partition("_")[0] for column in columns)
-    return [titles, *(tuple(row[column] for column in columns) for row in ordered)]
+    return [titles, *(tuple(row[column] for column in columns) for row in shown)]
 
 
 def tally(rows: list[dict[str, str]]) -> str:
     counts = Counter(row["status"] for row in rows)
     n_doubtful = sum(bool(row["attention"]) for row in rows) - counts["failed"]
+    n_suspect = sum(bool(row["suspect"]) for row in rows)
     return (
         f"{counts['done']} done, {counts['skipped']} skipped as finished, {counts['failed']} failed; "
-        f"{n_doubtful} to look at"
+        f"{n_doubtful} to look at{f', {n_suspect} of them {SUSPECT}' if n_suspect else ''}"
     )
 
 

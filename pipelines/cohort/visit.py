@@ -5,26 +5,43 @@ A process may be killed at any line, and the task then starts again from the top
 
 import glob
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from gadgets.findings import Finding
 from gadgets.noise_store import load_noise
+from gadgets.prior_archive import PriorArchive
+from gadgets.steps.prior_lookup import is_another_person
 from lggs_core.errors import LggsError
 from pipelines.api import make_context, reconstruct
 from pipelines.cohort.job import Job
 from pipelines.cohort.plan import Scan
-from pipelines.cohort.record import Filing, Made, Record, exams_from, name_of, stamp_of
+from pipelines.cohort.record import Filing, Made, Place, Record, Stored, exams_from, name_of, stamp_of
 from pipelines.cohort.spec import loaded
 from prior_store.choice import acquired_before
 from prior_store.exam import NOT_YET, ExamInfo
 from prior_store.store import PriorStore
+
+_REMOVED = Finding(
+    "not-stored",
+    "warning",
+    "its exam was removed from the store, so a rerun neither stores it nor replaces its result; "
+    "to store it again, choose a new output folder",
+)
 
 
 @dataclass(frozen=True)
 class Done:
     report: dict[str, Any]
     was_skipped: bool = False
+
+    def adding(self, finding: Finding) -> "Done":
+        """`finding` is a warning."""
+        added = {"findings": asdict(finding), "warnings": finding.sentence}
+        return replace(
+            self, report=self.report | {key: [*self.report[key], each] for key, each in added.items()}
+        )
 
 
 def visit(job: Job, scan: Scan, later: list[Path]) -> Done:
@@ -37,53 +54,69 @@ def visit(job: Job, scan: Scan, later: list[Path]) -> Done:
     owner = job.owner(scan)
     exams = store.exams_of_owner(owner) if owner else []
     own = exams_from(scan.survey.source, exams)
-    too_new = _stored_out_of_turn(scan, exams, [Record.read(folder, path).filing for path in later])
+    records = {path: Record.read(folder, path) for path in later}
+    too_new = _stored_out_of_turn(scan, exams, [each.filing for each in records.values()])
     made_from = _inputs(
         job, scan, [store.file_of(exam) for exam in _earlier(scan, exams) if exam not in too_new]
     )
 
     record = Record.read(folder, scan.path)
-    made = record.results.get(job.format)
-    if made and made.made_from == made_from and _is_whole(made, job, scan, own):
-        return Done(made.report, was_skipped=True)
+    place = Place(source=scan.survey.source, owner=owner or "", date=scan.moment.date)
+    is_removed = bool(record.stored and record.stored.is_removed(place, store))
+    if (made := record.results.get(job.format)) and _is_intact(made, job, scan):
+        if is_removed:  # its priors may be gone too, so another run could only do worse
+            return Done(made.report, was_skipped=True).adding(_REMOVED)
+        if made.made_from == made_from and _is_whole(made, job, scan, own):
+            return Done(made.report, was_skipped=True)
 
-    for exam in too_new:  # their own turns will store them again
-        store.remove_file(store.file_of(exam))
+    for path, each in records.items():  # their own turns will store them again
+        if each.filing and any(exam.source == each.filing.source for exam in too_new):
+            each.withdraw(folder, path, store)
     pages = _clear(made, made_from, job, scan) if made else []
     record.stamp, record.source = scan.survey.stamp, scan.survey.source
-    if owner and not own:
-        record.filing = Filing(source=scan.survey.source, owner=owner, date=scan.moment.date)
+    if owner and not own and not is_removed:
+        record.filing = Filing(**place.model_dump())
     record.results[job.format] = Made()
     record.write(folder, scan.path)
 
     is_outdated = record.filing and record.filing.made_from != made_from
     try:
         with store.outdating(own if is_outdated else []):
-            report = _reconstruct(job, scan)
+            report = _reconstruct(job, scan, may_store=not is_removed)
     except LggsError:
         del record.results[job.format]
         record.write(folder, scan.path)
         raise
-    if record.filing and report["stored"]:
-        record.filing.made_from = made_from
+    if report["stored"]:
+        record.stored = Stored(**place.model_dump(), exams=report["stored"])
+        if record.filing:
+            record.filing.made_from = made_from
+    elif report["is_suspect"] and own and not _is_retrospective(report):
+        record.withdraw(folder, scan.path, store)
     files = {name_of(file, folder): stamp_of(file) for file in (*_written(job, scan), *pages)}
     record.results[job.format] = Made(made_from=made_from, files=files, report=report)
     record.write(folder, scan.path)
-    return Done(report)
+    return Done(report).adding(_REMOVED) if is_removed else Done(report)
 
 
-def _reconstruct(job: Job, scan: Scan) -> dict[str, Any]:
+def _reconstruct(job: Job, scan: Scan, may_store: bool = True) -> dict[str, Any]:
+    chain = loaded(job.spec).items()
     return reconstruct(
         scan.path,
         None if scan.is_noise else job.output(scan),
-        pipeline=loaded(job.spec),
+        pipeline={name: each for name, each in chain if may_store or not isinstance(each, PriorArchive)},
         store=job.store,
         subject=scan.entry.subject,
         date=scan.entry.date,
+        ids_may_differ=scan.ids_may_differ,
         device=job.device,
         output_format=job.format,
         page=job.page(scan),
     ).report.as_dict()
+
+
+def _is_retrospective(report: dict[str, Any]) -> bool:
+    return any(volume["retrospective"] for volume in report["volumes"])
 
 
 def _earlier(scan: Scan, exams: list[ExamInfo]) -> list[ExamInfo]:
@@ -109,23 +142,30 @@ def _stored_out_of_turn(scan: Scan, exams: list[ExamInfo], later: list[Filing | 
 
 def _inputs(job: Job, scan: Scan, priors: list[Path]) -> str:
     header = replace(scan.survey.header, date=scan.entry.date or scan.survey.header.date)
-    noise = load_noise(scan.survey.n_coils, make_context(header, job.store, None, "cpu"))
+    context = make_context(header, job.store, None, "cpu", ids_may_differ=scan.ids_may_differ)
+    noise = load_noise(scan.survey.n_coils, context)
     inputs = (
         (job.spec.digest, scan.survey.stamp, job.owner(scan), scan.entry.date, bool(scan.entry.subject)),
+        bool(scan.subject and is_another_person(scan.subject, context)),
         noise and (noise.covariance.tolist(), noise.n_samples, noise.dwell_us, noise.bandwidth),
         [(file.name, stamp_of(file)) for file in priors],
     )
     return hashlib.sha256(repr(inputs).encode()).hexdigest()
 
 
-def _is_whole(made: Made, job: Job, scan: Scan, own: list[ExamInfo]) -> bool:
+def _is_intact(made: Made, job: Job, scan: Scan) -> bool:
     intact = made.intact_files(job.folder)
+    return len(intact) == len(made.files) and (
+        job.output(scan) in intact or job.output(scan) in (file.parent for file in intact)
+    )
+
+
+def _is_whole(made: Made, job: Job, scan: Scan, own: list[ExamInfo]) -> bool:
+    """Whether it has its page and its exams too."""
     return (
-        len(intact) == len(made.files)
-        and (job.output(scan) in intact or job.output(scan) in (file.parent for file in intact))
-        and job.page(scan) in (None, *intact)
+        job.page(scan) in (None, *made.intact_files(job.folder))
         and set(made.report["stored"]) <= {exam.id for exam in own}
-        and not any("the prior store" in warning for warning in made.report["warnings"])
+        and not any(finding["kind"] == "store" for finding in made.report["findings"])
     )
 
 

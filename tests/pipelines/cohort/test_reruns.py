@@ -2,15 +2,20 @@
 
 import datetime as dt
 import json
+import re
 import shutil
 from pathlib import Path
 
+import h5py
 import pytest
 
 from benchmarks.cohort import pixels_in, summary_in, write_visit
+from lggs_core.errors import LggsError
 from lggs_core.network.weights import GUIDED
 from pipelines.cohort.record import Record
 from pipelines.cohort.spec import PipelineSpec
+from pipelines.cohort.summary import as_table, tally
+from pipelines.outputs.files import write_images
 from prior_store.store import PriorStore
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
@@ -172,3 +177,64 @@ def test_dicom_written_just_before_a_kill_is_replaced(recon, monkeypatch):
 def test_file_names_stay_text_in_the_summary(recon):
     rows = recon("=1+1.h5,,", "x;@cmd.h5,,", fails=True)
     assert [row["scan"] for row in rows.values()] == ["'=1+1.h5", "x;'@cmd.h5"]
+
+
+def test_a_rerun_does_not_bring_back_a_removed_subject(recon, lggs):
+    recon(A, B)
+    results = pixels_in(Path("out"))
+    for path in Path("out/.lggs").glob("*.json"):  # as version 0.3 wrote them
+        record = json.loads(path.read_text())
+        report = record["results"]["nifti"]["report"]
+        del record["stored"], report["findings"], report["is_suspect"]
+        path.write_text(json.dumps(record))
+    lggs("prior remove --subject P1 --yes")
+    rows = recon(A, B)
+    assert column(rows, "status") == ["skipped"] * 2
+    assert all("was removed" in text for text in column(rows, "attention"))
+    assert pixels_in(Path("out")) == results
+    Path("out/a.nii.gz").unlink()
+    for status in ("done", "skipped"):
+        assert recon(A, B)["a"]["status"] == status
+        assert stored_dates("P1") == []
+    recon(A, out="asked")
+    assert stored_dates("P1") == ["2026-01-01"]
+
+
+def test_a_scan_that_turns_out_suspect_comes_first_and_leaves_the_store(recon, monkeypatch):
+    def doubting(volumes, path, kind, context):
+        write_images(volumes, path, kind, context)
+        if context.subject == "P2":
+            context.report.warn("it does not fit", "misfit", "severe")
+
+    rows = A, "b.h5,P2,2026-02-01"
+    recon(*rows)
+    Path("out/b.nii.gz").unlink()
+    monkeypatch.setattr("pipelines.api.write_images", doubting)
+    summary = list(recon(*rows).values())
+    assert [(row["scan"], row["suspect"]) for row in summary] == [("b.h5", "SUSPECT"), ("a.h5", "")]
+    assert "SUSPECT" in as_table(summary)[-1]
+    assert tally(summary).endswith("1 of them SUSPECT")
+    assert stored_dates("P2") == []
+
+
+def test_birth_dates_must_agree_across_runs_unless_ids_may_differ(recon):
+    for name, born in (("a", "1950-02-03"), ("b", "1951-02-03")):
+        with h5py.File(f"{name}.h5", "r+") as file:
+            subject = f"<subjectInformation><patientBirthdate>{born}</patientBirthdate></subjectInformation>"
+            file["dataset/xml"][0] = re.sub(
+                rb"<subjectInformation ?/>", subject.encode(), file["dataset/xml"][0]
+            )
+    recon(A)
+    assert "another person" in recon(B)["b"]["attention"]
+    assert stored_dates("P1") == ["2026-01-01"]
+    assert recon(B, options="--ids-may-differ")["b"]["prior_date"] == "2026-01-01"
+    assert stored_dates("P1") == ["2026-01-01", "2026-02-01"]
+
+
+def test_nothing_is_stored_if_the_result_cannot_be_written(recon, monkeypatch):
+    def full_disk(*arguments):
+        raise LggsError("no space left")
+
+    monkeypatch.setattr("pipelines.api.write_images", full_disk)
+    assert recon(A, fails=True)["a"]["attention"] == "no space left"
+    assert stored_dates("P1") == []
