@@ -24,7 +24,7 @@ class KSpaceAssembly:
     """One axis whose gradient ran against its stated direction, as may happen in a Pulseq sequence."""
 
     memory_limit_gb: float = limits.MEMORY_LIMIT_GB
-    """Refuse a scan that needs more than this: about twice its samples, without readout oversampling."""
+    """Refuse a scan that needs more than this, or than the machine has, for its samples and its images."""
 
     def __post_init__(self) -> None:
         if not self.memory_limit_gb > 0:

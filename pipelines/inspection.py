@@ -78,7 +78,7 @@ def _volume_facts(volume: Measurement, context: Context) -> Facts:
         ("volume", f"{'3D' if frame.is_3d else '2D'}; {counters}"),
         ("  matrix", f"{_xyz(frame.recon_grid.shape)}, encoded as {_xyz(frame.grid.shape)}"),
         ("  voxel", f"{_xyz(frame.recon_grid.spacing_mm.round(2))} mm"),
-        ("  sampling", f"{_pattern(volume)}; {rates}"),
+        ("  sampling", f"{'cut short' if context.report.is_cut_short else _pattern(volume)}; {rates}"),
         ("  calibration", _calibration(volume, context)),
         ("  prior", prior),
     ]

@@ -1,8 +1,11 @@
 """Every form of scan that must give the right image, and every one that must be refused."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 
-from tests.raw_scans import AXIAL, LEFT_HANDED, bit, simulate, three_d, truth
+from tests.raw_scans import AXIAL, LEFT_HANDED, Protocol, bit, header, simulate, three_d, truth
 
 RIPPLE = 0.3
 NOISE, CALIBRATION, BOTH, REVERSED = 19, 20, 21, 22
@@ -71,6 +74,76 @@ def with_unannounced_oversampling():
     return simulate().with_xml("<x>96</x>", "<x>48</x>").with_xml("<x>384</x>", "<x>192</x>")
 
 
+def with_zeros(scan, where):
+    return replace(
+        scan, data=[0 * readout if zero else readout for readout, zero in zip(scan.data, where, strict=True)]
+    )
+
+
+def zero_filled(scan, step, first):
+    return with_zeros(scan, ~scan.flagged(NOISE) & (scan.counter(step) < first))
+
+
+def with_padded_echo():
+    scan = simulate()
+    return scan[:16] + scan[16:].with_data(lambda readout: readout * (np.arange(96) >= 16))
+
+
+def with_spikes(scan, *spikes):
+    """Each is a readout, its coils, its samples, and a height in peaks of k-space."""
+    scan, peak = scan.with_data(np.copy), max(abs(readout).max() for readout in scan.data)
+    for readout, coils, samples, height in spikes:
+        scan.data[readout][coils, samples] += height * peak
+    return scan
+
+
+def with_uncounted_reversal():
+    """The second echo goes back over the first one's samples, and repeats its center_sample."""
+    scan = simulate(n_contrasts=2, cut_echo=12)
+    second = scan.counter("contrast") == 1
+    return scan[~second] + scan[second].with_data(np.fliplr).with_heads(flags=bit(REVERSED))
+
+
+def in_unit(scan, per_mm):
+    def scaled(space):
+        return re.sub(r"[\d.]+", lambda number: str(float(number[0]) * per_mm), space[0])
+
+    return replace(scan, xml=re.sub("<fieldOfView_mm>.*?</fieldOfView_mm>", scaled, scan.xml))
+
+
+def all_in_metres():
+    scan = simulate(offsets_mm=(4, 0))
+    return in_unit(scan, 1e-3).with_heads(position=scan.heads["position"] / 1000)
+
+
+def without_oversampling(**changes):
+    """The header still states it."""
+    return replace(simulate(matrix=(1, 40, 48), fov_mm=(4, 160, 192), **changes), xml=header(Protocol()))
+
+
+def from_ge(direction=1):
+    """Partitions are counted and placed as slices, and the fields of view give one partition's thickness."""
+    scan = simulate(three_d(vendor="GE MEDICAL SYSTEMS"))
+    partition, normal = scan.counter(STEP_2), scan.heads["slice_dir"]
+    position = scan.heads["position"] + 4.5 * (partition[:, None] - 16) * normal
+    scan = scan.with_heads(slice=partition, position=position, slice_dir=direction * normal, **{STEP_2: 0})
+    scan = scan.with_xml(LIMITS_2, limits(2, 0, 0)).with_xml("<z>144</z>", "<z>4.5</z>")
+    slices = "<slice><minimum>0</minimum><maximum>31</maximum><center>16</center></slice>"
+    return scan.with_xml("<z>144</z>", "<z>4.5</z>").with_xml("<slice>.*?</slice>", slices)
+
+
+def folded(calibration):
+    """Every second line, numbered as the lines of half the view. Reference lines have the whole view."""
+    scan = undersampled(calibration=calibration)
+    whole = re.search("<encoding>.*</encoding>", scan.xml, re.DOTALL)[0]
+    scan = scan.with_xml("<y>40</y>", "<y>20</y>").with_xml("<y>160</y>", "<y>80</y>")
+    scan = scan.with_xml(LIMITS_1, limits(1, 19, 10)).with_xml("(?<=</encoding>)", whole)
+    is_reference = scan.flagged(CALIBRATION)
+    steps = scan.counter(STEP_1) // np.where(is_reference, 1, 2)
+    return scan.with_heads(encoding_space_ref=is_reference, **{STEP_1: steps})
+
+
+ALL = slice(None)
 SLICES = (-15, -5, 5, -10, 0, 10)
 SLAB = {"matrix": (10, 36, 80), "fov_mm": (40, 144, 320), "recon_matrix": (8, 36, 40)}
 SLAB |= {"recon_fov_mm": (32, 144, 160)}
@@ -110,7 +183,26 @@ COMPLETE = {
     "wrong centre line": with_wrong_centre,
     "header of a host protocol": with_host_protocol,
     "unannounced oversampling": with_unannounced_oversampling,
+    "zero-filled partial Fourier": lambda: zero_filled(simulate(), STEP_1, 7),
+    "zero-padded echo": with_padded_echo,
+    "spikes": lambda: with_spikes(
+        simulate(), (20, ALL, 70, 30), (33, 1, slice(20, 23), 1), (38, ALL, 60, 1), (50, 0, 0, 0.1)
+    ),
+    "early center_sample": lambda: simulate().with_heads(center_sample=24),
+    "late center_sample, reversed": lambda: simulate(reversed_contrasts=(0,)).with_heads(center_sample=70),
+    "asymmetric echo said to be centred": lambda: simulate(cut_echo=20).with_heads(center_sample=38),
+    "bipolar echoes with one center_sample": with_uncounted_reversal,
+    "metres": lambda: in_unit(simulate(offsets_mm=(4, 0)), 1e-3),
+    "metres, positions too": all_in_metres,
+    "centimetres": lambda: in_unit(simulate(offsets_mm=(4, 0)), 0.1),
+    "micrometres": lambda: in_unit(simulate(), 1e3),
+    "oversampling already removed": lambda: without_oversampling(cut_echo=6),
+    "coarse readout": lambda: replace(simulate(), xml=header(Protocol(matrix=(1, 40, 192)))),
+    "trajectory other": lambda: simulate().with_xml("cartesian", "other"),
+    "rectangular view in a square": lambda: simulate(recon_matrix=(1, 48, 48), recon_fov_mm=(4, 192, 192)),
     "3D": lambda: simulate(three_d()),
+    "3D zero-filled": lambda: zero_filled(simulate(three_d()), STEP_2, 4),
+    "3D from GE": from_ge,
     "3D Siemens": lambda: simulate(three_d(vendor="Siemens", directions=LEFT_HANDED)),
     "3D odd sizes": lambda: simulate(three_d(matrix=(33, 35, 78), recon_matrix=(33, 35, 39))),
     "3D slice oversampling": lambda: simulate(
@@ -128,6 +220,21 @@ WARNINGS = {
     "wrong centre line": "the lines say 14",
     "header of a host protocol": "16×16×2, but the data are 48×40×1",
     "unannounced oversampling": "oversampled twofold",
+    "zero-filled partial Fourier": "7 lines are exactly zero",
+    "zero-padded echo": "16 samples of each readout",
+    "spikes": "spikes in 4 of 40 lines were repaired",
+    "early center_sample": "the echo lies at 48",
+    "late center_sample, reversed": "the echo lies at 48",
+    "asymmetric echo said to be centred": "the echo lies at 28",
+    "bipolar echoes with one center_sample": "the echo lies at 47",
+    "metres": "192 mm wide",
+    "metres, positions too": "192 mm wide",
+    "centimetres": "192 mm wide",
+    "micrometres": "192 mm wide",
+    "oversampling already removed": "removed from the data already",
+    "trajectory other": "taken as Cartesian",
+    "3D zero-filled": "144 lines are exactly zero",
+    "3D from GE": "numbers the partitions",
     "3D without partition limits": "kspace_encode_step_2 as 0 to 0",
 }
 
@@ -137,6 +244,7 @@ UNDERSAMPLED = {
     "embedded in the first echo": lambda: undersampled(calibration="first", n_contrasts=2),
     "separate": lambda: undersampled(calibration="separate", offsets_mm=(4, 0)),
     "separate, Siemens": lambda: undersampled(calibration="separate", vendor="Siemens"),
+    "folded view": lambda: folded("separate"),
     "interleaved": lambda: undersampled(calibration="interleaved", n_repetitions=2),
     "partial Fourier and echo": lambda: undersampled(cut_y=(6, 0), cut_echo=16),
     "phase oversampling": lambda: undersampled(matrix=(1, 52, 96), fov_mm=(4, 208, 384)),
@@ -199,6 +307,27 @@ REFUSED = {
             "(?=</parallelImaging>)", "<multiband><multiband_factor>2</multiband_factor></multiband>"
         ),
         "multiband_factor",
+    ),
+    "multiband by a user parameter": (
+        lambda: simulate().with_xml(
+            "(?=</ismrmrdHeader>)",
+            "<userParameters><userParameterLong><name>MultiBandFactor</name><value>2</value>"
+            "</userParameterLong></userParameters>",
+        ),
+        "multiband factor",
+    ),
+    "another trajectory, stored": (
+        lambda: simulate().with_xml("cartesian", "other").with_heads(trajectory_dimensions=2),
+        "not Cartesian",
+    ),
+    "huge recon space": (lambda: simulate(recon_matrix=(1, 4096, 8192)), "out of only"),
+    "huge matrix with few lines": (
+        lambda: (
+            simulate()
+            .with_xml("<x>96</x><y>40", "<x>8192</x><y>4096")
+            .with_xml(LIMITS_1, limits(1, 4095, 20))
+        ),
+        "out of only",
     ),
     "NaN": (lambda: with_one_sample(np.nan), "NaN"),
     "Inf": (lambda: with_one_sample(np.inf), "Inf"),

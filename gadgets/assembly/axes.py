@@ -28,6 +28,12 @@ class Axis:
     n_planned: int
     """How many steps a scan without acceleration would have taken."""
 
+    planned: range
+    """The steps that the scan may have meant to take: the header's limits, or else its matrix."""
+
+    is_stated: bool = True
+    """Whether the limits say so."""
+
     outgrew_header: bool = False
 
     def index(self, steps: np.ndarray) -> np.ndarray:
@@ -49,14 +55,18 @@ def find_axis(
     """The axis of the lines with these `steps` and `energy`.
 
     `size` is the header's matrix, and `hint` the centre that the lines themselves state, if they do.
+    Lines of zeros at its ends are like steps that the limits leave out.
     """
+    blank = steps[energy == 0]
+    steps, energy = steps[energy > 0], energy[energy > 0]
     received = np.unique(steps)
     first, last = int(received[0]), int(received[-1])
     peak = _peak(steps, energy)
     if limit and not (limit.minimum <= first and last <= limit.maximum):
         warn(
             f"the header's encodingLimits give {name} as {limit.minimum} to {limit.maximum}, "
-            f"but the data run from {first} to {last}; the data are followed"
+            f"but the data run from {first} to {last}; the data are followed",
+            "header",
         )
         stated, limit = (limit.centre if limit.maximum > limit.minimum else None), None
     else:
@@ -72,7 +82,13 @@ def find_axis(
         centre = middle if stated is None or limit is None else stated
         centre = _checked_centre(name, centre, hint, peak, received, 2 * (last - first), warn)
         size = size_holding(first - centre, last - centre)
-        return Axis(size=size, centre=centre, n_planned=last - first + 1, outgrew_header=True)
+        return Axis(
+            size=size,
+            centre=centre,
+            n_planned=last - first + 1,
+            planned=range(first, last + 1),
+            outgrew_header=True,
+        )
 
     centre = _checked_centre(name, size // 2 if stated is None else stated, hint, peak, received, size, warn)
     needed = size_holding(first - centre, last - centre)
@@ -81,21 +97,21 @@ def find_axis(
             f"{name} runs from {first} to {last}, which the header's encodedSpace.matrixSize of {size} "
             f"cannot hold about the encodingLimits center of {centre}"
         )
+    planned = range(centre - size // 2, centre + (size + 1) // 2)
     if limit:
-        if max(first - limit.minimum, limit.maximum - last) > max(np.diff(received).max(initial=1), size / 8):
-            warn(
-                f"the header's encodingLimits give {name} as {limit.minimum} to {limit.maximum}, "
-                f"but only {first} to {last} arrived; the scan may have been cut short",
-                "cut-short",
-            )
-        first, last = limit.minimum, limit.maximum
+        planned = range(max(planned.start, limit.minimum), min(planned.stop, limit.maximum + 1))
+        gap = np.diff(received).max(initial=1)
+        first = first if (blank <= first - gap).any() else limit.minimum
+        last = last if (blank >= last + gap).any() else limit.maximum
+    else:
+        planned = range(max(0, planned.start), planned.stop)
     if limit or len(received) == last - first + 1:
         # Reduced resolution is a smaller matrix, not missing data.
         needed = size_holding(first - centre, last - centre)
         is_lopsided = centre - first < last - centre  # then an even size costs nothing
         size = min(size, needed + is_lopsided)
     n_planned = min(last - centre + 1, (size + 1) // 2) + min(centre - first, size // 2)
-    return Axis(size=size, centre=centre, n_planned=n_planned)
+    return Axis(size=size, centre=centre, n_planned=n_planned, planned=planned, is_stated=limit is not None)
 
 
 def _peak(steps: np.ndarray, energy: np.ndarray) -> int | None:
@@ -112,7 +128,10 @@ def _checked_centre(
     if peak is None:
         return centre
     if hint is not None and abs(hint - centre) > 1 and abs(hint - peak) < abs(centre - peak):
-        warn(f"the header puts the center of {name} at {centre}, but the lines say {hint} and are followed")
+        warn(
+            f"the header puts the center of {name} at {centre}, but the lines say {hint} and are followed",
+            "header",
+        )
         centre = hint
     if abs(peak - centre) <= max(4, size // 16, np.median(np.diff(received))):
         return centre
@@ -120,9 +139,9 @@ def _checked_centre(
     mismatch = f"the header puts the center of {name} at {centre}, but the signal peaks at {peak}"
     for other in (size // 2, (first + last + 1) // 2, peak):
         if abs(peak - other) <= 2 and size_holding(first - other, last - other) <= size + 2:
-            warn(f"{mismatch}; {other} is taken as the centre")
+            warn(f"{mismatch}; {other} is taken as the centre", "header")
             return other
     if abs(peak - centre) > size // 4:
         raise LggsError(f"{mismatch}: check the encodingLimits and the order of the lines")
-    warn(mismatch)
+    warn(mismatch, "header")
     return centre

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gadgets.assembly import flags
-from gadgets.assembly.layout import STEP_1, STEP_2
+from gadgets.assembly.lines import STEP_1, STEP_2
 from gadgets.header import Header
 from lggs_core.espirit import CALIBRATION_SIZE
 

@@ -43,8 +43,7 @@ class Placement:
         return int(8 * n_lines * n_coils * self.shape[2])
 
 
-def gather(lines: Lines, placement: Placement, is_3d: bool, conjugate: bool) -> KSpace:
-    """Conjugation mirrors the image about voxel N//2 on every encoded axis, and leaves the mask as it is."""
+def gather(lines: Lines, placement: Placement, is_3d: bool) -> KSpace:
     n_z, n_y, n_x = placement.shape
     measured = placement.counts > 0
     echo = lines.echo(placement.numbers, n_x)
@@ -71,8 +70,6 @@ def gather(lines: Lines, placement: Placement, is_3d: bool, conjugate: bool) -> 
         batch = torch.zeros(stop - start, lines.n_coils, n_x, dtype=torch.complex64)
         weighted = lines.take(numbers[members], n_x) * (weights[members, None, None] * echo)
         batch.index_add_(0, torch.from_numpy(slots[members] - start), weighted)
-        if conjugate:
-            batch.conj_physical_()
         if is_3d:
             samples[:, :, start:stop] = ifft(batch, (-1,)).permute(2, 1, 0)
         else:

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gadgets.assembly import limits, refusals
+from gadgets.assembly import limits
 from gadgets.assembly.axes import Axis, Warn, find_axis
-from gadgets.assembly.lines import Lines
+from gadgets.assembly.conventions import is_siemens
+from gadgets.assembly.lines import STEP_1, STEP_2, Lines
 from gadgets.assembly.readout import OVERHANG, ReadoutForm
 from gadgets.header import Encoding, Header, Space
 from lggs_core.errors import LggsError
-
-STEP_1, STEP_2 = "kspace_encode_step_1", "kspace_encode_step_2"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,16 +32,9 @@ class Layout:
         return self.encoded.matrix[2]
 
 
-def is_siemens(header: Header) -> bool:
-    return "siemens" in (header.vendor or "").lower()
-
-
-def find_layout(lines: Lines, numbers: np.ndarray, header: Header, warn: Warn) -> Layout:
-    """The layout of the lines that make up the images."""
-    spaces = np.unique(lines.heads["encoding_space_ref"][numbers])
-    if len(spaces) > 1:
-        raise LggsError("the imaging lines differ in encoding_space_ref, and only one space is supported")
-    encoding = refusals.usable_encoding(header, int(spaces[0]))
+def find_layout(lines: Lines, arrived: np.ndarray, encoding: Encoding, header: Header, warn: Warn) -> Layout:
+    """The layout of the lines that make up the images, of which some may be zeros."""
+    numbers = arrived[lines.energy[arrived] > 0]
     forms = lines.forms_of(numbers)
     if len({form.n_encoded for form in forms}) > 1:
         raise LggsError("the imaging lines differ in number_of_samples, and pass encodedSpace.matrixSize.x")
@@ -52,22 +44,21 @@ def find_layout(lines: Lines, numbers: np.ndarray, header: Header, warn: Warn) -
     def axis(counter: str, limit: str, user: int, size: int) -> Axis:
         hints = np.unique(lines.heads["idx"]["user"][numbers, user])  # where Siemens repeats the centre
         hint = int(hints[0]) if is_siemens(header) and len(hints) == 1 and hints[0] else None
-        steps, energy = lines.counter(counter, numbers), lines.energy[numbers]
+        steps, energy = lines.counter(counter, arrived), lines.energy[arrived]
         return find_axis(counter, steps, energy, size, encoding.limits.get(limit), hint, warn)
 
     phase = axis(STEP_1, "kspace_encoding_step_1", 5, encoding.encoded.matrix[1])
     if is_3d:
         partition = axis(STEP_2, "kspace_encoding_step_2", 6, encoding.encoded.matrix[0])
     else:
-        partition = Axis(size=1, centre=int(lines.counter(STEP_2, numbers)[0]), n_planned=1)
+        partition = Axis(size=1, centre=int(lines.counter(STEP_2, numbers)[0]), n_planned=1, planned=range(1))
 
     encoded, recon = encoding.encoded, encoding.recon
-    fov_x = encoded.fov_mm[2] * form.n_columns / form.n_encoded
+    fov_x = encoded.fov_mm[2] * form.view * form.n_columns / form.n_encoded
     readout_outgrew = len(form.valid) > encoded.matrix[2] * (1 + OVERHANG)
     if readout_outgrew and not phase.outgrew_header:
-        _check_oversampled(form, lines.strongest, encoding, warn)
+        _check_oversampled(form, lines.outer_share(lines.strongest(numbers)), encoding, warn)
         fov_x, readout_outgrew = 2 * fov_x, False
-    _check_echo(lines, numbers, warn)
 
     matrix = (partition.size, phase.size, form.n_columns)
     fov_z, recon_fov_z = _depths_mm(encoding, is_3d, warn)
@@ -78,7 +69,8 @@ def find_layout(lines: Lines, numbers: np.ndarray, header: Header, warn: Warn) -
         warn(
             f"the header's encodedSpace.matrixSize is {_by(encoded.matrix)}, but the data are "
             f"{_by((*matrix[:2], form.n_encoded))}; the data are followed, and the header's field of view, "
-            "which they cannot confirm, is kept"
+            "which they cannot confirm, is kept",
+            "header",
         )
         resolved = np.rint(np.multiply(matrix, recon_fov_mm) / fov_mm).astype(int)
         recon_matrix = np.maximum(recon_matrix, resolved * outgrew)
@@ -117,27 +109,16 @@ def _depths_mm(encoding: Encoding, is_3d: bool, warn: Warn) -> tuple[float, floa
         return encoding.encoded.fov_mm[0], encoding.recon.fov_mm[0]
     thickness = encoding.recon.fov_mm[0]
     if not thickness:
-        warn("the header's fieldOfView_mm.z gives no slice thickness; 1 mm is assumed")
+        warn("the header's fieldOfView_mm.z gives no slice thickness; 1 mm is assumed", "header")
     return thickness or 1.0, thickness or 1.0
 
 
-def _check_oversampled(form: ReadoutForm, strongest: np.ndarray, encoding: Encoding, warn: Warn) -> None:
+def _check_oversampled(form: ReadoutForm, outside: float, encoding: Encoding, warn: Warn) -> None:
     """Long readouts could mean finer pixels or a wider view. Only twice the length, half empty, is clear."""
     size = encoding.encoded.matrix[2]
     mismatch = (
         f"readouts have {len(form.valid)} samples, but the header's encodedSpace.matrixSize.x is {size}"
     )
-    projection = np.square(abs(np.fft.ifft(strongest))).sum(0)
-    outside = projection[abs(np.fft.fftfreq(len(projection))) > 0.25].sum() / projection.sum()
     if form.n_encoded != 2 * size or form.n_columns != form.n_encoded or outside > 0.02:
         raise LggsError(mismatch)
-    warn(f"{mismatch}; they are taken as oversampled twofold")
-
-
-def _check_echo(lines: Lines, numbers: np.ndarray, warn: Warn) -> None:
-    strongest = numbers[lines.energy[numbers].argmax(keepdims=True)]
-    (form,) = lines.forms_of(strongest)
-    power = lines.take(strongest, form.n_columns)[0].abs().double().square().sum(0)
-    offset = abs(int(power.argmax()) - form.n_columns // 2)
-    if offset > max(4, form.n_columns // 16) and power.max() > 20 * power.mean().clamp(max=power.median()):
-        warn(f"the echo peaks {offset} samples away from where center_sample puts it")
+    warn(f"{mismatch}; they are taken as oversampled twofold", "header")

@@ -4,11 +4,12 @@ from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
-from gadgets.assembly import flags, references, refusals
+from gadgets.assembly import completeness, consistency, flags, limits, references, refusals, repairs
 from gadgets.assembly.axes import Warn
+from gadgets.assembly.conventions import standard_encoding
 from gadgets.assembly.gather import Placement
-from gadgets.assembly.layout import STEP_1, STEP_2, Layout, find_layout
-from gadgets.assembly.lines import Lines, groups
+from gadgets.assembly.layout import Layout, find_layout
+from gadgets.assembly.lines import STEP_1, STEP_2, Lines, groups
 from gadgets.assembly.references import IMAGE_COUNTERS, Source
 from gadgets.assembly.stacks import Slice, Stack, find_slices, find_stacks, grid_of, is_repeat
 from gadgets.header import Header
@@ -25,23 +26,37 @@ class PlannedVolume:
     nominal_acceleration: float
 
 
-def plan_volumes(lines: Lines, header: Header, warn: Warn) -> list[PlannedVolume]:
-    """In the order of their counters."""
-    is_imaging = flags.is_imaging(lines.heads)
-    _check_signal(lines, np.flatnonzero(is_imaging), warn)
-    is_separate = references.find_separate(lines, header, warn)
-    numbers, separate = np.flatnonzero(~is_separate), np.flatnonzero(is_separate)
-    layout = find_layout(lines, numbers, header, warn)
-    references.check_field_of_view(lines, separate, layout, header)
+def plan_volumes(lines: Lines, header: Header, memory_limit_gb: float, warn: Warn) -> list[PlannedVolume]:
+    """In the order of their counters. The lines are corrected on the way."""
+    is_imaging, is_measured = flags.is_imaging(lines.heads), lines.energy > 0
+    _check_imaging(lines, is_imaging, warn)
+    is_separate = ~is_imaging
+    is_separate[is_measured] = references.find_separate(lines.heads[is_measured], header, warn)
+    numbers, separate = np.flatnonzero(~is_separate & is_measured), np.flatnonzero(is_separate & is_measured)
+    repairs.remove_spikes(lines, np.flatnonzero(is_measured), is_separate, warn)
+    repairs.correct_readouts(lines, numbers, separate, warn)
+    _check_cartesian(lines, np.flatnonzero(is_imaging & is_measured))
 
-    stacks = _stacks(lines, _inside_matrix(lines, numbers, layout, warn), is_imaging, layout, warn)
+    encoding = standard_encoding(lines, numbers, separate, header, warn)
+    layout = find_layout(lines, np.flatnonzero(~is_separate), encoding, header, warn)
+    references.check_field_of_view(
+        lines, separate, lines.heads["encoding_space_ref"][numbers[0]], layout, header
+    )
+    numbers = completeness.whole_repetitions(lines, np.flatnonzero(~is_separate), layout, warn)
+    numbers = _inside_matrix(lines, numbers[is_measured[numbers]], layout, warn)
+
+    stacks = _stacks(lines, numbers, is_imaging, layout, warn)
+    _check_size(lines, numbers, list(stacks.values()), layout, memory_limit_gb)
+    _check_consistency(lines, numbers, stacks, layout, warn)
     own = {counters: Source(counters, _place(lines, stack, layout)) for counters, stack in stacks.items()}
-    _check_completeness(lines, list(stacks.values()), is_imaging, layout, warn)
 
     reference_slices = {
         counters: find_slices(lines, members, layout, Report().warn)  # one that nobody reads
         for counters, members in _images(lines, separate).items()
     }
+    if reference_slices:
+        first_image = [stack for key, stack in stacks.items() if replace(key, stack=0) == min(stacks)]
+        consistency.check_simultaneous(reference_slices[min(reference_slices)], first_image, warn)
     families: dict[int, list[Counters]] = {}
     for counters in stacks:
         families.setdefault(counters.stack, []).append(counters)
@@ -52,7 +67,8 @@ def plan_volumes(lines: Lines, header: Header, warn: Warn) -> list[PlannedVolume
         chosen.update(zip(family, sources, strict=True))
         if any(-1 in astuple(source.origin) for source in sources):
             warn(
-                "coil maps come from the pooled lines of several volumes; a change between them leaves ghosts"
+                "coil maps come from the pooled lines of several volumes; changes between them leave ghosts",
+                "calibration",
             )
 
     return [
@@ -66,18 +82,19 @@ def plan_volumes(lines: Lines, header: Header, warn: Warn) -> list[PlannedVolume
     ]
 
 
-def _check_signal(lines: Lines, imaging: np.ndarray, warn: Warn) -> None:
-    if not len(imaging):
+def _check_imaging(lines: Lines, is_imaging: np.ndarray, warn: Warn) -> None:
+    if not is_imaging.any():
         raise LggsError("the scan has no imaging data: every line is flagged as calibration only (flag 20)")
-    n_zero = np.count_nonzero(lines.energy[imaging] == 0)
-    if n_zero == len(imaging):
+    if not lines.energy[is_imaging].any():
         raise LggsError("the imaging data are all zero")
-    if n_zero:
-        warn(f"{n_zero} lines are exactly zero and count as measured; leave out lines that were not")
+    if n_zero := np.count_nonzero(lines.energy == 0):
+        warn(f"{n_zero} lines are exactly zero, and count as not measured", "samples")
+
+
+def _check_cartesian(lines: Lines, imaging: np.ndarray) -> None:
     for members in _images(lines, imaging).values():
         for each in groups(lines.counter("slice", members)):
             refusals.refuse_mixed_polarity(lines.heads[members[each]])
-    refusals.refuse_decay(lines.strongest)
 
     steps = groups(lines.counter(STEP_1, imaging))
     if len(steps) == 1:
@@ -97,7 +114,7 @@ def _inside_matrix(lines: Lines, numbers: np.ndarray, layout: Layout, warn: Warn
     inside = layout.phase.holds(lines.counter(STEP_1, numbers))
     inside &= layout.partition.holds(lines.counter(STEP_2, numbers))
     if not inside.all():
-        warn(f"{np.count_nonzero(~inside)} lines lie outside the encoded matrix and are skipped")
+        warn(f"{np.count_nonzero(~inside)} lines lie outside the encoded matrix and are skipped", "header")
     return numbers[inside]
 
 
@@ -129,30 +146,40 @@ def _place(lines: Lines, stack: Stack, layout: Layout) -> Placement:
     )
 
 
-def _check_completeness(
-    lines: Lines, stacks: list[Stack], is_imaging: np.ndarray, layout: Layout, warn: Warn
+def _check_size(
+    lines: Lines, numbers: np.ndarray, stacks: list[Stack], layout: Layout, memory_limit_gb: float
 ) -> None:
-    slices = [each for stack in stacks for each in stack]
-    n_lines = []
-    for each in slices:
-        numbers = each.numbers[is_imaging[each.numbers]]
-        step_1, step_2, average = (lines.counter(name, numbers) for name in (STEP_1, STEP_2, "average"))
-        places = step_1 << 16 | step_2
-        n_lines.append(len(np.unique(places)))
-        if len(np.unique(places << 16 | average)) <= len(numbers) / 2:
-            warn("lines repeat under the same counters and are averaged; they may be unlabelled images")
-    for stack in stacks:
+    encoded, recon = (
+        [(len(stack) * space.matrix[0], *space.matrix[1:]) for stack in stacks]
+        for space in (layout.encoded, layout.recon)
+    )
+    n_columns = max(form.echo(layout.n_columns).sum() for form in lines.forms_of(numbers))
+    limits.check_images(encoded, recon, len(numbers) * int(n_columns))
+    n_bytes = sum(chunk.nbytes for chunk in lines.chunks.values())
+    n_bytes += limits.image_bytes(encoded, recon, lines.n_coils, layout.is_3d)
+    limits.check_memory(n_bytes, memory_limit_gb, "KSpaceAssembly")
+
+
+def _check_consistency(
+    lines: Lines, numbers: np.ndarray, stacks: dict[Counters, Stack], layout: Layout, warn: Warn
+) -> None:
+    strongest = lines.counter("slice", np.array([lines.strongest(numbers)]))[0]
+    first = min(stacks).repetition
+    in_each_image = []
+    for counters, stack in stacks.items():
+        for each in stack:
+            consistency.check_repeats(lines, each.numbers, layout, warn)
+            if each.counter == strongest and (counters.repetition == first or not in_each_image):
+                in_each_image.append(each.numbers)
         forms = lines.forms_of(np.concatenate([each.numbers for each in stack]))
         echoes = np.array([form.echo(layout.n_columns) for form in forms])
-        if echoes.all(0).sum() < 0.9 * echoes.any(0).sum():
-            warn("the lines of one image differ in length or center_sample; only what all measured is used")
-    if min(n_lines) < max(n_lines) / 2:
-        warn("some slices have under half the lines of others; the scan may have been cut short", "cut-short")
-    limit, n_slices = layout.encoding.limits.get("slice"), len({each.counter for each in slices})
-    if limit and n_slices < limit.maximum - limit.minimum + 1:
-        warn(
-            f"the header's encodingLimits give {limit.maximum - limit.minimum + 1} slices; {n_slices} arrived"
-        )
+        if len({form.echo_sample for form in forms}) > len({form.valid for form in forms}):
+            warn("lines of one image and one length differ in center_sample", "samples", "severe")
+        elif echoes.all(0).sum() < 0.9 * echoes.any(0).sum():
+            warn("the lines of one image differ in length; only what all measured is used", "samples")
+    consistency.check_polarity(lines, in_each_image, layout, warn)
+    if in_each_image:
+        consistency.check_folding(lines, in_each_image[0], layout, warn)
 
 
 def _separate_sources(
@@ -171,7 +198,10 @@ def _separate_sources(
             sources[origin] = Source(origin, placement)
     if not sources:
         if reference_slices:
-            warn("the separate reference lines lie at other positions than the slices, and are not used")
+            warn(
+                "the separate reference lines lie at other positions than the slices, and are not used",
+                "calibration",
+            )
         return {}
     return {counters: sources.get(counters, sources[min(sources)]) for counters in family}
 

@@ -7,8 +7,8 @@ import numpy as np
 from gadgets.assembly import flags, refusals
 from gadgets.assembly.axes import Axis, Warn
 from gadgets.assembly.gather import Placement
-from gadgets.assembly.layout import STEP_1, STEP_2, Layout
-from gadgets.assembly.lines import Lines
+from gadgets.assembly.layout import Layout
+from gadgets.assembly.lines import STEP_1, STEP_2, Lines
 from gadgets.assembly.stacks import Slice, Stack
 from gadgets.header import Header
 from gadgets.items import Counters
@@ -29,13 +29,12 @@ class Source:
     placement: Placement
 
 
-def find_separate(lines: Lines, header: Header, warn: Warn) -> np.ndarray:
+def find_separate(heads: np.ndarray, header: Header, warn: Warn) -> np.ndarray:
     """(line,), bool: the reference lines that are a scan of their own.
 
     Flagged lines join the imaging data only if they look like imaging lines and fill gaps between them.
     Lines of another contrast would corrupt the image, while leaving true ones out costs a little signal.
     """
-    heads = lines.heads
     is_only = ~flags.is_imaging(heads)
     is_both = flags.has(heads, flags.CALIBRATION_AND_IMAGING)
     is_plain = ~is_only & ~is_both
@@ -44,7 +43,10 @@ def find_separate(lines: Lines, header: Header, warn: Warn) -> np.ndarray:
     if is_both.any() and is_plain.any():
         both, plain = heads[is_both], heads[is_plain]
         if _differ_in_form(both, plain) or (says_separate and _repeat(both, plain)):
-            warn("lines flagged as calibration and imaging are a reference scan, and are used only as that")
+            warn(
+                "lines flagged as calibration and imaging are a reference scan, and are used only as that",
+                "calibration",
+            )
             return ~is_plain
     only, imaging = heads[is_only], heads[~is_only]
     if not len(only) or _differ_in_form(only, imaging) or (says_separate and not is_both.any()):
@@ -52,14 +54,21 @@ def find_separate(lines: Lines, header: Header, warn: Warn) -> np.ndarray:
     steps, imaging_steps = only["idx"][STEP_1], imaging["idx"][STEP_1]
     if steps.max() < imaging_steps.min() or steps.min() > imaging_steps.max() or _repeat(only, imaging):
         if mode == "embedded":
-            warn("the header's calibrationMode is embedded, but the reference lines are a block of their own")
+            warn(
+                "the header's calibrationMode is embedded, but the reference lines are a block of their own",
+                "calibration",
+            )
         return is_only
     return np.zeros_like(is_only)
 
 
-def check_field_of_view(lines: Lines, reference: np.ndarray, layout: Layout, header: Header) -> None:
+def check_field_of_view(
+    lines: Lines, reference: np.ndarray, own_space: int, layout: Layout, header: Header
+) -> None:
     """Reference lines may be shorter and fewer than imaging lines, but must be as far apart."""
     for space in np.unique(lines.heads["encoding_space_ref"][reference]):
+        if space == own_space:
+            continue
         theirs, ours = refusals.usable_encoding(header, int(space)), layout.encoding
         ratios = [
             theirs.encoded.fov_mm[0] / ours.encoded.fov_mm[0] if layout.is_3d else 1,

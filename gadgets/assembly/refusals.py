@@ -1,13 +1,19 @@
 """Scans that are no Cartesian images, whether or not their headers admit it."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 from torch import Tensor
 
 from gadgets.assembly import flags
+from gadgets.assembly.units import in_millimetres
 from gadgets.header import Encoding, Header, Space
 from lggs_core.errors import LggsError
+
+MULTIBAND_PARAMETER = re.compile(
+    rb"<name>\s*(?:multi_?band|mb|sms|slice_?acc[a-z]*)[_ ]?factor\s*</name>\s*<value>\s*(?:[2-9]|1\d)", re.I
+)
 
 
 def usable_encoding(header: Header, number: int) -> Encoding:
@@ -19,11 +25,14 @@ def usable_encoding(header: Header, number: int) -> Encoding:
     encoding = header.encodings[number]
     if encoding.trajectory == "epi" or "epi" in (encoding.trajectory_description or ""):
         raise LggsError("the header describes an EPI trajectory, and EPI is not supported")
-    if encoding.trajectory not in (None, "cartesian"):
+    is_unspecified = encoding.trajectory == "other" and "cartesian" in (
+        encoding.trajectory_description or "cartesian"
+    )
+    if encoding.trajectory not in (None, "cartesian") and not is_unspecified:
         raise LggsError(f"the scan is not Cartesian: the header's trajectory is {encoding.trajectory!r:.40}")
     if encoding.multiband_factor > 1:
         raise LggsError("the header's multiband_factor is above 1, and simultaneous slices are not supported")
-    encoded, recon = encoding.encoded, encoding.recon
+    encoded, recon = in_millimetres(encoding.encoded), in_millimetres(encoding.recon)
     for name, values in (("matrixSize", encoded.matrix), ("fieldOfView_mm", encoded.fov_mm)):
         for axis, value in zip("yx", values[1:], strict=True):
             if value <= 0:
@@ -37,7 +46,22 @@ def usable_encoding(header: Header, number: int) -> Encoding:
             recon.matrix, encoded.matrix, fov_mm, encoded.fov_mm, strict=True
         )
     )
-    return replace(encoding, recon=Space(matrix=matrix, fov_mm=fov_mm))
+    return replace(encoding, encoded=encoded, recon=Space(matrix=matrix, fov_mm=fov_mm))
+
+
+def refuse_multiband_parameter(header: Header) -> None:
+    """Converters that predate the header's multiband element give the factor as a user parameter."""
+    if MULTIBAND_PARAMETER.search(header.xml):
+        raise LggsError(
+            "a user parameter gives a multiband factor, and simultaneous slices are not supported"
+        )
+
+
+def refuse_stored_trajectory(heads: np.ndarray, encoding: Encoding) -> None:
+    if encoding.trajectory == "other" and heads["trajectory_dimensions"].any():
+        raise LggsError(
+            "the scan is not Cartesian: the header's trajectory is 'other', and the lines store one"
+        )
 
 
 def no_lines(dropped_flags: set[int]) -> LggsError:
@@ -56,9 +80,8 @@ def refuse_mixed_polarity(heads: np.ndarray) -> None:
         )
 
 
-def refuse_decay(strongest: np.ndarray) -> None:
-    """Refuse a scan whose strongest line (coil, sample) starts at its peak instead of rising to an echo."""
-    power = np.square(abs(strongest)).sum(0)
+def refuse_decay(power: np.ndarray) -> None:
+    """Refuse a scan whose strongest line (sample,) starts at its peak instead of rising to an echo."""
     if power.argmax() <= len(power) // 50 and power.max() > 20 * np.median(power[len(power) // 2 :]):
         raise LggsError(
             "the readouts decay from their first sample: spectroscopy or a centre-out trajectory, "

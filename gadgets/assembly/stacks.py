@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from gadgets.assembly.axes import Warn
-from gadgets.assembly.layout import STEP_1, STEP_2, Layout
-from gadgets.assembly.lines import Lines, groups
+from gadgets.assembly.layout import Layout
+from gadgets.assembly.lines import STEP_1, STEP_2, Lines, groups
 from gadgets.header import Space
 from lggs_core.errors import LggsError
 from lggs_core.geometry import Grid
@@ -57,9 +57,17 @@ def find_slices(lines: Lines, numbers: np.ndarray, layout: Layout, warn: Warn) -
     slices = [_slice(lines, numbers[each], layout, warn) for each in groups(lines.counter("slice", numbers))]
     if any(each.is_oriented for each in slices):
         return slices
-    warn("the scan gives no directions: it is taken as axial, and its left and right are unknown")
+    warn(
+        "the scan gives no directions: it is taken as axial, and its left and right are unknown",
+        "geometry",
+        "severe",
+    )
     if len(slices) > 1 and all(_is_same_place(slices[0], each) for each in slices):
-        warn("the scan gives no slice positions: slices are stacked by their counter, without gaps")
+        warn(
+            "the scan gives no slice positions: slices are stacked by their counter, without gaps",
+            "geometry",
+            "severe",
+        )
         step = layout.recon.fov_mm[0] * slices[0].directions[0]
         middle = slices[len(slices) // 2].counter
         return [
@@ -80,7 +88,9 @@ def find_stacks(slices: list[Slice], is_3d: bool, warn: Warn) -> list[Stack]:
     for column in columns:
         column.sort(key=lambda each: each.height_mm)
         if any(_is_same_place(*pair) for pair in pairwise(column)):
-            warn("several slices have the same position, so each is a volume of its own")
+            warn(
+                "several slices have the same position, so each is a volume of its own", "geometry", "severe"
+            )
         stacks += [[slab] for slab in column] if is_3d else _even_runs(column)
     return stacks
 
@@ -110,7 +120,10 @@ def _slice(lines: Lines, numbers: np.ndarray, layout: Layout, warn: Warn) -> Sli
     if change[:, 0].max() > SAME_PLACE_MM or change[:, 1:].max() > SAME_DIRECTION:
         if len(np.unique(np.stack([step_1, step_2, average]), axis=1).T) < 0.75 * len(numbers):
             raise LggsError("lines with the same slice counter repeat at another position or direction")
-        warn("position or direction changes within a slice; those at the centre of k-space are used")
+        warn(
+            "position or direction changes within a slice; those at the centre of k-space are used",
+            "geometry",
+        )
     position, directions = geometry[central, 0], geometry[central, 1:]
     return Slice(
         counter=int(lines.counter("slice", numbers[:1])[0]),

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gadgets.assembly import limits
+from gadgets.assembly import limits, refusals
 from gadgets.assembly.centre_watch import CentreWatch
+from gadgets.assembly.conventions import is_siemens
 from gadgets.assembly.gather import gather
-from gadgets.assembly.layout import is_siemens
 from gadgets.assembly.lines import LineCollector, Lines
 from gadgets.assembly.noise_level import NoiseLevel
 from gadgets.assembly.plan import PlannedVolume, plan_volumes
@@ -31,7 +31,11 @@ class Assembler:
 
     def assemble(self, items: Iterable[object], context: Context) -> Iterator[object]:
         limits.check_header(context.header)
-        collector = LineCollector(context.header, self.memory_limit_gb)
+        refusals.refuse_multiband_parameter(context.header)
+        conjugate = (
+            is_siemens(context.header) if self.fourier_sign == "auto" else self.fourier_sign == "opposite"
+        )
+        collector = LineCollector(context.header, self.memory_limit_gb, conjugate)
         noise = NoiseLevel(context.header)
         watch = CentreWatch(context.header)
 
@@ -54,14 +58,14 @@ class Assembler:
             yield from self._measurements(lines, noise, context)
 
     def _measurements(self, lines: Lines, noise: NoiseLevel, context: Context) -> Iterator[Measurement]:
-        volumes = plan_volumes(lines, context.header, context.report.warn)
+        volumes = plan_volumes(lines, context.header, self.memory_limit_gb, context.report.warn)
         is_3d = volumes[0].frame.is_3d
         last_volume = {source: n for n, volume in enumerate(volumes) for source in _sources(volume)}
         largest = max(sum(s.placement.n_bytes(lines.n_coils, is_3d) for s in _sources(v)) for v in volumes)
         limits.check_memory(largest, self.memory_limit_gb, "KSpaceAssembly")
         noise_stds = noise.of(lines, [volume.own.placement for volume in volumes], is_3d, context.report)
 
-        conjugate = self._has_opposite_sign(context)
+        self._check_sign(context)
         last_read = np.zeros(len(lines.chunks), int)
         for source, n in last_volume.items():
             np.maximum.at(last_read, lines.chunk[source.placement.numbers], n)
@@ -70,7 +74,7 @@ class Assembler:
         def measurement(n: int, volume: PlannedVolume) -> Measurement:
             """A function, so that the generator keeps nothing alive that it has yielded."""
             for source in _sources(volume) - built.keys():
-                built[source] = gather(lines, source.placement, is_3d, conjugate)
+                built[source] = gather(lines, source.placement, is_3d)
             kspace, reference = built[volume.own], built[volume.reference]
             for source in _sources(volume):
                 if last_volume[source] == n:
@@ -91,9 +95,9 @@ class Assembler:
         for n, volume in enumerate(volumes):
             yield measurement(n, volume)
 
-    def _has_opposite_sign(self, context: Context) -> bool:
+    def _check_sign(self, context: Context) -> None:
         if self.fourier_sign != "auto":
-            return self.fourier_sign == "opposite"
+            return
         header = context.header
         # Siemens' own sequences state their type, which a Pulseq file under any protocol name does not.
         if "pulseq" in f"{header.protocol} {header.sequence}".lower() or (
@@ -101,9 +105,9 @@ class Assembler:
         ):
             context.report.warn(
                 "this may be a Pulseq or other research sequence, which sets its own gradient signs, so the "
-                "image may be mirrored; check it, and set KSpaceAssembly.fourier_sign"
+                "image may be mirrored; check it, and set KSpaceAssembly.fourier_sign",
+                "geometry",
             )
-        return is_siemens(header)
 
     def _mirrored(self, frame: Frame) -> Frame:
         if self.mirror == "none" or (self.mirror == "partition" and not frame.is_3d):

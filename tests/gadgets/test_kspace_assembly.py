@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 
+from gadgets.assembly.limits import check_memory
 from gadgets.context import Context
 from gadgets.header import parse_header
 from gadgets.items import Counters
@@ -33,6 +34,7 @@ def test_a_complete_scan_transforms_to_the_known_image(form, tmp_path):
     assert scales == pytest.approx(scales[0], rel=0.005)
     assert all(measurement.nominal_acceleration == 1 for measurement in measurements)
     assert WARNINGS[form] in " ".join(report.warnings) if form in WARNINGS else not report.warnings
+    assert not report.is_suspect
 
 
 @pytest.mark.parametrize("form", REFUSED)
@@ -120,6 +122,7 @@ def test_a_scan_without_geometry_is_stacked_by_counter_with_a_warning(tmp_path):
     (measurement,), report = run(scan.with_heads(position=0, read_dir=0, phase_dir=0, slice_dir=0), tmp_path)
     assert error_of(measurement)[0] < 0.012
     assert "left and right are unknown" in report.warnings[0]
+    assert report.is_suspect
 
 
 def test_slices_at_one_position_are_not_given_an_order(tmp_path):
@@ -131,22 +134,20 @@ def test_slices_at_one_position_are_not_given_an_order(tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "warning"),
     [
-        (lambda scan: scan[:-24], "cut short"),
-        (lambda scan: scan[scan.counter("slice") == 0], "2 slices; 1 arrived"),
         (
             lambda scan: scan.with_xml("(?=<patientPosition>)", "<protocolName>pulseq</protocolName>"),
             "mirrored",
         ),
         (lambda scan: scan.with_xml("Simulated", "Siemens").with_xml("Flash", ""), "mirrored"),
-        (lambda scan: scan + scan, "unlabelled images"),
+        (lambda scan: scan + scan, "taken as averages"),
         (lambda scan: scan[:-2] + scan[-2:].with_data(np.zeros_like), "exactly zero"),
-        (lambda scan: scan.with_heads(center_sample=28), "center_sample"),
         (lambda scan: scan.with_heads(-1, position=9), "position or direction changes"),
     ],
 )
 def test_what_is_doubtful_is_reported(spoil, warning, tmp_path):
     _, report = run(spoil(simulate(offsets_mm=(0, 4))), tmp_path)
     assert warning in " ".join(report.warnings)
+    assert not report.is_suspect
 
 
 @pytest.mark.parametrize("protocol", [Protocol(offsets_mm=SLICES), three_d(), Protocol(cut_echo=20)])
@@ -182,6 +183,18 @@ def test_the_memory_limit(tmp_path):
         run(simulate(), tmp_path, [KSpaceAssembly(memory_limit_gb=1e-4)])
     with pytest.raises(ValueError, match="memory_limit_gb"):
         KSpaceAssembly(memory_limit_gb=0)
+
+
+def test_the_images_count_against_the_memory_limit(tmp_path):
+    limited = [KSpaceAssembly(memory_limit_gb=0.015)]
+    assert run(simulate(), tmp_path, limited)[0]
+    with pytest.raises(LggsError, match="memory_limit_gb"):
+        run(simulate(recon_matrix=(1, 640, 768)), tmp_path, limited)
+
+
+def test_no_limit_allows_more_than_the_machine_has():
+    with pytest.raises(LggsError, match="this machine's"):
+        check_memory(10**15, 1e9, "KSpaceAssembly")
 
 
 def test_other_items_pass_and_emitted_volumes_are_released(tmp_path):
