@@ -11,7 +11,7 @@ from gadgets.assembly.stacks import Slice, Stack
 N_LINES = 32
 """How many of the strongest lines a check looks at."""
 
-MIRRORED_LINES, MIRRORED_ECHO = -0.4, -0.6
+MIRRORED_LINES, MIRRORED_ECHO = -0.3, -0.6
 """The cosines below which neighbouring lines, and two echoes, count as each other's mirror images."""
 
 
@@ -40,7 +40,9 @@ def check_repeats(lines: Lines, numbers: np.ndarray, layout: Layout, warn: Warn)
 def check_polarity(lines: Lines, slices: list[np.ndarray], layout: Layout, warn: Warn) -> None:
     """A line read backwards shows each coil's view mirrored. `slices` are one slice's lines in each image."""
     asymmetries = [_asymmetries(lines, numbers, layout.n_columns) for numbers in slices]
-    if any(_cosine(each[:-1], each[1:]) < MIRRORED_LINES for each in asymmetries if len(each) >= 16):
+    # With few lines or coils, neighbours look mirrored by chance.
+    telling = [each for each in asymmetries if len(each) >= 16 and lines.n_coils >= 4]
+    if any(_cosine(each[:-1], each[1:]) < MIRRORED_LINES for each in telling):
         warn("some lines are reversed without their flag (22), which leaves ghosts", "samples", "severe")
     elif any(_cosine(asymmetries[0].sum(0), each.sum(0)) < MIRRORED_ECHO for each in asymmetries[1:]):
         warn("some echoes are reversed without their flag (22), and so mirrored", "geometry", "severe")
@@ -90,7 +92,8 @@ def _asymmetries(lines: Lines, numbers: np.ndarray, n_columns: int) -> np.ndarra
     numbers = numbers[np.argsort(lines.energy[numbers])[-N_LINES:]]
     numbers = numbers[np.lexsort(lines.places(numbers).T[::-1])]
     views = np.fft.ifft(lines.take(numbers, n_columns)[:, :32].numpy().astype(complex))
-    views /= np.linalg.norm(views, axis=(1, 2), keepdims=True)
+    norms = np.linalg.norm(views, axis=(1, 2), keepdims=True)
+    views /= np.sqrt(norms * norms.max())  # strong lines count for more, but not for everything
 
     def covariance(columns: np.ndarray) -> np.ndarray:
         return views[..., columns] @ views[..., columns].conj().swapaxes(1, 2)

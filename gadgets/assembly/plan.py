@@ -165,7 +165,7 @@ def _check_consistency(
 ) -> None:
     strongest = lines.counter("slice", np.array([lines.strongest(numbers)]))[0]
     first = min(stacks).repetition
-    in_each_image = []
+    in_each_image: list[np.ndarray] = []
     for counters, stack in stacks.items():
         for each in stack:
             consistency.check_repeats(lines, each.numbers, layout, warn)
