@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from gadgets.findings import SUSPECT
 from lggs_core.errors import LggsError
 from pipelines.cli.terminal import (
     DeviceOption,
@@ -108,7 +109,9 @@ def send(
     said = [""]
 
     def show(level: str, text: str) -> None:
-        if level == "WARNING":
+        if level == "WARNING" and text.startswith(f"{SUSPECT}: "):
+            typer.secho(printable(text), fg="red", bold=True, err=True)
+        elif level == "WARNING":
             warn(text)
         elif level == "INFO":
             said.append(text)

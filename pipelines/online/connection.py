@@ -6,7 +6,7 @@ import re
 import socket
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -22,7 +22,14 @@ _FOLDERS = re.compile(r"(?<![\w<./])/(?:[^\s/:]+/)+")
 
 
 class Connection:
-    def __init__(self, peer: socket.socket, limits: Limits, label: str, is_parent: bool = False) -> None:
+    def __init__(
+        self,
+        peer: socket.socket,
+        limits: Limits,
+        label: str,
+        is_parent: bool = False,
+        is_memory_full: Callable[[], bool] = lambda: False,
+    ) -> None:
         """`is_parent`: the Gadgetron that started this process, which applies no time limits of ours."""
         self.is_gadgetron = is_parent
         """Gadgetron dies of text messages, and clients die of its error message."""
@@ -30,17 +37,34 @@ class Connection:
         self.has_failed = False
         self._socket, self._label = peer, label
         self._linger_s = min(limits.linger_s, limits.idle_s)
+        self._sending_since = math.inf
         peer.settimeout(None if is_parent else limits.idle_s)
         peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         idle_s = math.inf if is_parent else limits.idle_s
-        self.inbox = Inbox(cast(BinaryIO, peer.makefile("rb", 2**20)), limits.queue_bytes, idle_s)
+        self.inbox = Inbox(
+            cast(BinaryIO, peer.makefile("rb", 2**20)), limits.queue_bytes, idle_s, is_memory_full
+        )
+
+    @property
+    def stalled_s(self) -> float:
+        """How long the peer has been waited for, to send readouts or to take a result."""
+        return max(self.inbox.stalled_s, time.monotonic() - self._sending_since)
+
+    def drop(self, reason: str) -> None:
+        """From any thread: make the connection's own fail at once, and hang up without lingering."""
+        self._linger_s = 0
+        self.inbox.abort(reason)
+        self._shut(socket.SHUT_RD if self._sending_since == math.inf else socket.SHUT_RDWR)
 
     def send(self, message: bytes) -> None:
+        self._sending_since = time.monotonic()
         try:
             self._socket.sendall(message)
         except OSError as error:
             self._shut(socket.SHUT_RDWR)  # whatever followed half a message would be taken for its pixels
             raise LggsError(f"the peer stopped taking results: {error.strerror or 'it stalled'}") from None
+        finally:
+            self._sending_since = math.inf
 
     def tell(self, level: int, text: str) -> None:
         """The log, and the peer if it can take it."""

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 from lggs_core.errors import LggsError
@@ -18,15 +18,33 @@ _OVERHEAD_BYTES = 256
 class Inbox:
     """Messages in order, in batches: the waiting readouts of one shape, or one other message."""
 
-    def __init__(self, stream: BinaryIO, max_bytes: int, idle_s: float = math.inf) -> None:
-        self._max_bytes, self._idle_s = max_bytes, idle_s
+    def __init__(
+        self,
+        stream: BinaryIO,
+        max_bytes: int,
+        idle_s: float = math.inf,
+        is_memory_full: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self._max_bytes, self._idle_s, self._is_memory_full = max_bytes, idle_s, is_memory_full
         self._deadline, self._awaited = math.inf, ""
         self._queue: deque[Message] = deque()
-        self._n_bytes = 0
+        self.n_bytes = 0
+        self._first_readout_at, self._last_readout_at = math.inf, time.monotonic()
         self._changed = threading.Condition()
-        self._has_ended = self._is_discarding = False
+        self._has_ended = self._is_discarding = self._is_awaited = False
         self._error: str | None = None
         threading.Thread(target=self._drain, args=(stream,), name="inbox", daemon=True).start()
+
+    @property
+    def sending_s(self) -> float:
+        """From the first readout to the latest."""
+        return max(0, self._last_readout_at - self._first_readout_at)
+
+    @property
+    def stalled_s(self) -> float:
+        """Since the latest readout or the start, if the sender is being waited for; else zero."""
+        is_stalled = self._is_awaited and not self._queue and not self._has_ended
+        return time.monotonic() - self._last_readout_at if is_stalled else 0
 
     def expect(self, what: str, within_s: float) -> None:
         """A limit that a trickle of other messages cannot extend."""
@@ -42,17 +60,27 @@ class Inbox:
         with self._changed:
             self._is_discarding = True
             self._queue.clear()
+            self.n_bytes = 0
             self._changed.notify_all()
+
+    def abort(self, reason: str) -> None:
+        """End in this error, whatever has arrived or still does."""
+        with self._changed:
+            self._has_ended, self._error = True, reason
+            self.discard()
 
     def wait_for_close(self, timeout_s: float) -> bool:
         """Whether the stream ended properly in that time."""
         with self._changed:
+            self._is_awaited = True
             return self._changed.wait_for(lambda: self._has_ended, timeout_s) and not self._error
 
     def _take(self) -> list[Message]:
         with self._changed:
             timeout_s = min(self._idle_s, self._deadline - time.monotonic(), threading.TIMEOUT_MAX)
+            self._is_awaited = True
             has_news = self._changed.wait_for(lambda: self._queue or self._has_ended, timeout_s)
+            self._is_awaited = False
             if not self._has_ended and time.monotonic() >= self._deadline:
                 raise LggsError(self._awaited)
             if not has_news:
@@ -66,7 +94,7 @@ class Inbox:
                 if (self._queue[0].id, self._queue[0].tag) != (first.id, first.tag):
                     break
                 batch.append(self._queue.popleft())
-            self._n_bytes -= len(batch) * (len(first.body) + _OVERHEAD_BYTES)
+            self.n_bytes -= len(batch) * (len(first.body) + _OVERHEAD_BYTES)
             self._changed.notify_all()
             return batch
 
@@ -81,13 +109,17 @@ class Inbox:
             error = str(fault)
         finally:
             with self._changed:
-                self._has_ended, self._error = True, error
+                self._has_ended, self._error = True, self._error or error
                 self._changed.notify_all()
 
     def _put(self, message: Message) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: self._n_bytes < self._max_bytes or self._is_discarding)
+            while self._queue and (self.n_bytes >= self._max_bytes or self._is_memory_full()):
+                self._changed.wait(1)  # nothing tells when other scans free memory
+            if message.id is Id.READOUT:
+                self._last_readout_at = time.monotonic()
+                self._first_readout_at = min(self._first_readout_at, self._last_readout_at)
             if not self._is_discarding:
                 self._queue.append(message)
-                self._n_bytes += len(message.body) + _OVERHEAD_BYTES
+                self.n_bytes += len(message.body) + _OVERHEAD_BYTES
                 self._changed.notify_all()

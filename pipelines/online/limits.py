@@ -2,9 +2,6 @@
 
 import math
 import os
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from lggs_core.errors import LggsError
@@ -21,10 +18,13 @@ def half_the_memory_gb() -> float:
 class Limits:
     max_scans: int = MAX_SCANS
     memory_gb: float = field(default_factory=half_the_memory_gb)
-    """For all running scans together, each counted as twice its raw data."""
+    """For all scans together: their queued input, twice their raw data, and the volumes in the making."""
 
     idle_s: float = IDLE_S
     """For one whole message to arrive or to be taken. A scanner may pause for a breath-hold or injection."""
+
+    patience_s: float = 5
+    """How long a scan may stall in any case, even while another waits for its place."""
 
     opening_s: float = 30
     """From connecting to the header."""
@@ -50,39 +50,3 @@ class Limits:
     def queue_bytes(self) -> int:
         """What may wait on one connection while its pipeline is busy."""
         return int(self.memory_gb * 1e9 / self.max_scans)
-
-
-class Capacity:
-    """The scans that are running, and the memory that they hold."""
-
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
-        self._held: dict[object, int] = {}
-        self._lock = threading.Lock()
-
-    @contextmanager
-    def admit(self) -> Iterator[Callable[[int], None]]:
-        """A place for one scan, which reports its raw bytes to the function that it is given."""
-        scan = object()
-
-        def charge(n_bytes: int) -> None:
-            with self._lock:
-                self._held[scan] += 2 * n_bytes
-                if sum(self._held.values()) > self._limits.memory_gb * 1e9:
-                    self._held[scan] = 0  # at once, or the other scans would be refused with it
-                    raise LggsError(
-                        f"the running scans need more than the limit of {self._limits.memory_gb:g} GB: "
-                        "try again later, or raise the server's --memory-gb"
-                    )
-
-        with self._lock:
-            if len(self._held) >= self._limits.max_scans:
-                raise LggsError(
-                    f"the server is busy with its limit of {len(self._held)} scans: try again later"
-                )
-            self._held[scan] = 0
-        try:
-            yield charge
-        finally:
-            with self._lock:
-                del self._held[scan]

@@ -3,21 +3,18 @@
 import gc
 import ipaddress
 import itertools
-import logging
 import signal
 import socket
 import socketserver
 import threading
-from contextlib import suppress
 from typing import Any
 
 import torch
 
 from lggs_core.errors import LggsError
 from lggs_core.heap import return_freed_memory
-from pipelines.online.connection import Connection, as_text, log
+from pipelines.online.connection import Connection, log
 from pipelines.online.service import Service
-from pipelines.online.wire import Id, encode
 
 
 class Server(socketserver.ThreadingTCPServer):
@@ -28,7 +25,6 @@ class Server(socketserver.ThreadingTCPServer):
 
     def __init__(self, service: Service, host: str = "127.0.0.1", port: int = 9002) -> None:
         self._service = service
-        self._places = threading.BoundedSemaphore(service.limits.max_connections)
         self._numbers = itertools.count(1)
         self._n_threads = torch.get_num_threads()
         if not host:  # an unset shell variable must not mean every interface
@@ -63,27 +59,15 @@ class Server(socketserver.ThreadingTCPServer):
             self.socket.close()
             log.info("stopping once the running scans have finished")
 
-    def verify_request(self, request: Any, client_address: Any) -> bool:
-        if self._places.acquire(blocking=False):
-            return True
-        refusal = f"the server has its limit of {self._service.limits.max_connections} connections"
-        log.error("%s: %s", client_address[0], refusal)
-        with suppress(OSError):
-            request.send(as_text(logging.ERROR, refusal) + encode(Id.CLOSE), socket.MSG_DONTWAIT)
-        return False
-
     def finish_request(self, request: Any, client_address: Any) -> None:
-        try:
-            # A new thread inherits the count that any thread set last, which is 1 while another scan is in
-            # `stream_planes`. It does so on first use, so that use must come before the correction.
-            torch.get_num_threads()
-            torch.set_num_threads(self._n_threads)
-            label = f"connection {next(self._numbers)} from {client_address[0]}"
-            connection = Connection(request, self._service.limits, label)
-            with connection.closing():
-                self._service.serve_client(connection)
-        finally:
-            self._places.release()
+        # A new thread inherits the count that any thread set last, which is 1 while another scan is in
+        # `stream_planes`. It does so on first use, so that use must come before the correction.
+        torch.get_num_threads()
+        torch.set_num_threads(self._n_threads)
+        label, capacity = f"connection {next(self._numbers)} from {client_address[0]}", self._service.capacity
+        connection = Connection(request, self._service.limits, label, is_memory_full=capacity.is_full)
+        with capacity.connected(connection), connection.closing():
+            self._service.serve_client(connection)
         _return_memory(connection.has_failed)
 
     def handle_error(self, request: Any, client_address: Any) -> None:

@@ -1,19 +1,21 @@
 """One conversation with a peer, from its first message to the last image."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
-from gadgets.header import Header, parse_header
-from gadgets.items import Readouts
+from gadgets.findings import SUSPECT, Finding, Severity, worst_first
+from gadgets.header import Header
 from lggs_core.errors import LggsError
 from pipelines.api import make_context
 from pipelines.loading.loader import Pipeline
 from pipelines.online import gadgetron
+from pipelines.online.capacity import Capacity
 from pipelines.online.catalogue import Catalogue
 from pipelines.online.connection import Connection
 from pipelines.online.incoming import Incoming
-from pipelines.online.limits import Capacity, Limits
+from pipelines.online.limits import Limits
+from pipelines.online.meter import Meter
 from pipelines.online.parameters import Parameters
 from pipelines.online.warm_up import warm_up
 from pipelines.online.wire import Id, Message, encode
@@ -34,7 +36,7 @@ class Service:
     ) -> None:
         self.catalogue, self.limits = catalogue, limits
         self._store, self._device, self._integers = store, device, integers
-        self._capacity = Capacity(limits)
+        self.capacity = Capacity(limits)
 
     def serve_client(self, connection: Connection) -> None:
         """A client, a scanner, or Gadgetron's <connect>."""
@@ -54,7 +56,9 @@ class Service:
     def serve_parent(self, connection: Connection, config: bytes, header: bytes) -> None:
         """Gadgetron's <execute>, whose config and header the `gadgetron` package has read already."""
         message = Message(Id.CONFIG_TEXT, config.rstrip(b"\0"))
-        self._reconstruct(connection, Incoming(connection.inbox), message, parse_header(header), is_cold=True)
+        incoming = Incoming(chain([[Message(Id.HEADER, header)]], connection.inbox))
+        if parsed := incoming.header():
+            self._reconstruct(connection, incoming, message, parsed, is_cold=True)
 
     def _reconstruct(
         self,
@@ -64,18 +68,32 @@ class Service:
         header: Header,
         is_cold: bool = False,
     ) -> None:
-        with self._capacity.admit() as charge:
-            parameters = incoming.parameters()
-            pipeline = self._pipeline(config, parameters)
-            context = make_context(header, self._store, parameters.subject, self._device)
-            if is_cold:  # better while readouts queue than after the last
-                warm_up(pipeline, context.device)
-            parameters.warn(context.report)
-            n_bits = bits_stored(header) if self._wants_integers(config, parameters) else None
-            for image in as_messages(run(pipeline, _charged(incoming.readouts(), charge), context), n_bits):
+        parameters = incoming.parameters()
+        pipeline = self._pipeline(config, parameters)
+        context = make_context(header, self._store, parameters.subject, self._device)
+        if is_cold:  # better while readouts queue than after the last
+            warm_up(pipeline, context.device)
+        parameters.warn(context.report)
+        n_bits = bits_stored(header) if self._wants_integers(config, parameters) else None
+        told: set[Finding] = set()
+
+        def tell(*severities: Severity) -> None:
+            for finding in worst_first(context.report.findings):
+                if finding.severity in severities and finding not in told:
+                    told.add(finding)
+                    # Not as an error, at which clients discard the images.
+                    mark = f"{SUSPECT}: " * (finding.severity == "severe")
+                    connection.tell(logging.WARNING, mark + finding.sentence)
+
+        readouts = incoming.readouts()
+        first = next(readouts)  # a header alone takes no place
+        with self.capacity.admitted(connection):
+            meter = Meter(self.capacity, connection)
+            images = run(meter.inserted(pipeline), meter.counted(chain([first], readouts)), context)
+            for image in as_messages(images, n_bits):
+                tell("severe")
                 connection.send(encode(Id.IMAGE, image.to_bytes()))
-        for warning in context.report.warnings:
-            connection.tell(logging.WARNING, warning)
+        tell("severe", "warning")
         connection.tell(logging.INFO, context.report.summary())
 
     def _pipeline(self, config: Message, parameters: Parameters) -> Pipeline:
@@ -89,9 +107,3 @@ class Service:
         if parameters.integers is not None:
             return parameters.integers
         return self._integers or config.text == "openrecon"
-
-
-def _charged(blocks: Iterable[Readouts], charge: Callable[[int], None]) -> Iterator[Readouts]:
-    for block in blocks:
-        charge(block.data.nbytes + block.heads.nbytes)
-        yield block

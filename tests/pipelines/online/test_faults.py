@@ -4,7 +4,6 @@ import re
 import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -13,7 +12,6 @@ import torch
 from gadgets.image_output import ImageOutput
 from lggs_core.errors import LggsError
 from pipelines.online.catalogue import Catalogue
-from pipelines.online.limits import Limits
 from prior_store.store import PriorStore
 from prior_store.verify import verify
 from tests.pipelines.online import peers
@@ -127,20 +125,9 @@ def test_a_scan_gets_every_core_whatever_another_is_doing(store, catalogue, scan
         torch.set_num_threads(original)
 
 
-def test_a_full_server_says_so(store, catalogue, scan):
-    with serving(store, catalogue, max_scans=1) as server, ExitStack() as idle:
-        first = idle.enter_context(peers.dial(server))
-        first.sendall(name("lggs") + sized(3, scan.xml) + query("", 1))
-        assert first.recv(2) == b"\7\0"  # answered only once the scan was admitted
-        assert "busy with its limit of 1 scans" in talk(server, whole(scan)).error
-        for _ in range(Limits(max_scans=1).max_connections):
-            idle.enter_context(peers.dial(server))
-        assert "limit of 4 connections" in talk(server).error
-
-
 def test_the_memory_limit(store, catalogue, scan, check_recovery):
-    with serving(store, catalogue, memory_gb=0.002) as server:
-        assert "limit of 0.002 GB" in talk(server, unfinished(scan), *[readouts(scan)] * 5, CLOSE).error
+    with serving(store, catalogue, memory_gb=0.02) as server:
+        assert "limit of 0.02 GB" in talk(server, unfinished(scan), *[readouts(scan)] * 50, CLOSE).error
         check_recovery(server)
     with serving(store, Catalogue(memory_gb=1e-5)) as server:
         assert "limit of 1e-05 GB" in talk(server, whole(scan)).error
