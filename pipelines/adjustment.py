@@ -1,7 +1,7 @@
 """Siemens' adjustment scan, which holds the noise for the scans after it. No flag marks its other lines."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -28,7 +28,7 @@ def without_adjustment_lines(blocks: Iterable[Readouts], header: Header) -> Iter
         if channels:
             held.append(block)
         else:
-            has_noise |= flags.has(block.heads, flags.NOISE).any()
+            has_noise |= bool(flags.has(block.heads, flags.NOISE).any())
             yield block
         if len(channels) >= N_TELLING:
             break
@@ -50,6 +50,5 @@ def without_adjustment_lines(blocks: Iterable[Readouts], header: Header) -> Iter
 
 def _take_turns(channels: list[int]) -> bool:
     """Whether these are the lines of a body coil and an array. One odd line is damage instead."""
-    return (
-        len({*channels}) == 2 and min(channels) <= BODY_CHANNELS and np.count_nonzero(np.diff(channels)) > 2
-    )
+    n_changes = sum(a != b for a, b in pairwise(channels))
+    return len({*channels}) == 2 and min(channels) <= BODY_CHANNELS and n_changes > 2
