@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from lggs_core.errors import LggsError
 from prior_store.exam import Exam
-from prior_store.subjects import usable_subject
+from prior_store.subjects import named_subject
 
 
 def export_nifti(exam: Exam, path: Path) -> None:
@@ -26,7 +26,7 @@ def export_dicom(exam: Exam, folder: Path, subject: str | None = None) -> None:
 
     series = Series(
         comments=f"Exam {exam.info.id} of an lggs prior store",
-        attributes=study_attributes(PatientID=usable_subject(subject)),
+        attributes=study_attributes(PatientID=named_subject(subject)),
     )
     with staged(folder) as temporary:
         temporary.mkdir()

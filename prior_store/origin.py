@@ -23,6 +23,7 @@ class Origin(BaseModel, frozen=True):
     method: str | None = None
     weights: str | None = None
     acceleration: float | None = None
+    is_doubtful: bool = False
     contrast: Contrast = Contrast()
     distortion_corrected: bool | None = None
     series: str = "image"

@@ -74,7 +74,19 @@ def recon(
     if Path("-") in (*scans, output) and (is_cohort or page):
         raise LggsError("a stream (-) carries one scan, on this machine, and has no HTML report")
     if not is_cohort:
-        _recon_one(scans[0], output, pipeline, store, subject, settings, device, output_format, report, page)
+        _recon_one(
+            scans[0],
+            output,
+            pipeline,
+            store,
+            subject,
+            settings,
+            device,
+            output_format,
+            report,
+            page,
+            ids_may_differ,
+        )
         return
 
     from pipelines.cli.cohort import check_places, recon_cohort
@@ -108,6 +120,7 @@ def _recon_one(
     output_format: "Format | None",
     report: Path | None,
     page: Path | None,
+    ids_may_differ: bool,
 ) -> None:
     from pipelines.api import reconstruct
     from pipelines.loading.loader import load_pipeline
@@ -123,7 +136,9 @@ def _recon_one(
             output /= scan.stem + ENDINGS[output_format or "nifti"]
             check_own_result(scan, output, output_format or "nifti")
         if PIPE in (scan, output):
-            made = reconstruct_piped(scan, output, chain, store, subject, device, output_format)
+            made = reconstruct_piped(
+                scan, output, chain, store, subject, device, output_format, ids_may_differ
+            )
         else:
             with progress_bar() as progress:
                 made = reconstruct(
@@ -132,6 +147,7 @@ def _recon_one(
                     pipeline=chain,
                     store=store,
                     subject=subject,
+                    ids_may_differ=ids_may_differ,
                     device=device,
                     output_format=output_format,
                     page=page,

@@ -9,9 +9,10 @@ from gadgets.context import Context
 from gadgets.exam_info import describe_image
 from gadgets.header import Header
 from gadgets.items import Image
+from prior_store.dates import usable_date
 from prior_store.dicom.write import Series, study_attributes, write_series
-from prior_store.exam import Exam, usable_date
-from prior_store.subjects import usable_subject
+from prior_store.exam import Exam
+from prior_store.subjects import named_subject, usable_subject
 
 _IDENTIFIERS = ("PatientID", "PatientName", "StudyInstanceUID", "StudyID", "AccessionNumber")
 
@@ -66,7 +67,7 @@ def _study(context: Context) -> dict[str, str]:
         }
     study = study_attributes(**given)
     for keyword in _IDENTIFIERS:
-        if usable_subject(value := given.get(keyword)) and study.get(keyword) != value:
+        if named_subject(value := given.get(keyword)) and study.get(keyword) != value:
             context.report.warn(
                 f"the scan's {keyword} is not valid in DICOM, and is not in the images", "output"
             )

@@ -1,5 +1,6 @@
 """The usable volumes in a folder of DICOM files, as an archive exports it."""
 
+import datetime as dt
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
@@ -31,8 +32,11 @@ _ALIKE_WITHIN_A_VOLUME = (
 )
 
 
-def read_dicom(path: Path, note: Callable[[str], None]) -> list[Found]:
-    """Read a file, a DICOMDIR or a folder with its subfolders. `note` is told what was left out, and why."""
+def read_dicom(path: Path, note: Callable[[str], None], date: dt.date | None = None) -> list[Found]:
+    """Read a file, a DICOMDIR or a folder with its subfolders. `note` is told what was left out, and why.
+
+    `date` stands in for one that is not understood.
+    """
     found, skipped = [], []
     with warnings.catch_warnings(action="ignore"), disable_value_validation():  # these quote patient data
         files = list(map(read_slices, files_of(path, note)))
@@ -44,7 +48,7 @@ def read_dicom(path: Path, note: Callable[[str], None]) -> list[Found]:
             label = f"series {stack[0].text('SeriesNumber') or 'without a number'}"
             try:
                 _check_within(series, stack)
-                found.append(Found(label, read_volume(stack), patient_of(stack[0])))
+                found.append(Found(label, read_volume(stack, date), patient_of(stack[0])))
             except LggsError as error:
                 skipped.append(f"skipped {label}: {error}")
             except (ValueError, TypeError):

@@ -5,18 +5,19 @@ import math
 from contextlib import suppress
 
 import numpy as np
-from pydicom.valuerep import TM
 
 from lggs_core.errors import LggsError
 from lggs_core.geometry import Grid
 from lggs_core.magnitude import as_magnitude
 from lggs_core.plausible import check_plausible
 from prior_store.contrast import Contrast, family_of, is_localiser
+from prior_store.dates import read_time
 from prior_store.dicom.slices import Private, Slice, read_pixels
-from prior_store.exam import Exam, ExamInfo, usable_date, visit_hashes
+from prior_store.exam import Exam, ExamInfo, visit_hashes
 from prior_store.imported import Patient, content_hash
 from prior_store.labels import GUIDED, check_image_type
 from prior_store.origin import Origin
+from prior_store.stated_date import stated_date
 from prior_store.subjects import without_identifiers
 
 _SIEMENS_XA_IMAGE_TYPE = 0x00211175
@@ -26,14 +27,14 @@ _PHILIPS_PREPULSE_MS = Private(0x2001, "Philips Imaging DD 001", 0x1B)
 _PHILIPS_PREPULSE = Private(0x2001, "Philips Imaging DD 001", 0x1C)
 
 
-def read_volume(stack: list[Slice]) -> Exam:
+def read_volume(stack: list[Slice], date: dt.date | None = None) -> Exam:
     """Raises an `LggsError` that says why, if the stack cannot be a prior."""
     first = stack[0]
     _check_kind(first)
     by_position, grid = _arrange(stack)
     check_plausible(grid)
     image = as_magnitude(_first_volume(by_position))
-    date, time = _acquired(first)
+    date, time = _acquired(first, date)
     info = ExamInfo(
         source=content_hash(image, grid),
         volume=f"{max(0, int(first.number('EchoNumbers') or 1) - 1)}.0.0.0",
@@ -172,15 +173,13 @@ def _is_distortion_corrected(first: Slice) -> bool | None:
     return False if "ND" in values or first.text("VolumetricProperties") == "DISTORTED" else None
 
 
-def _acquired(first: Slice) -> tuple[dt.date | None, dt.time | None]:
+def _acquired(first: Slice, date: dt.date | None) -> tuple[dt.date | None, dt.time | None]:
     """The series' date and time where given, else the acquisition's or the study's, as for raw data."""
     stamp = first.text("AcquisitionDateTime") or ""
-    dates = [first.text("SeriesDate"), first.text("AcquisitionDate"), stamp[:8], first.text("StudyDate")]
+    dates = [first.text("SeriesDate"), first.text("AcquisitionDate"), stamp, first.text("StudyDate")]
     times = [first.text("SeriesTime"), first.text("AcquisitionTime"), stamp[8:14], first.text("StudyTime")]
-    date, time = None, None
-    for date_text, time_text in zip(dates, times, strict=True):
-        with suppress(ValueError):
-            date = date or usable_date(dt.date.fromisoformat(date_text or ""))
-        with suppress(ValueError):
-            time = time or (dt.time.fromisoformat(TM(time_text).isoformat()) if time_text else None)
-    return date, time
+    time = None
+    for text in times:
+        with suppress(LggsError):
+            time = time or read_time(text)
+    return stated_date(dates, date), time

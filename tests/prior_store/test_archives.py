@@ -1,5 +1,6 @@
 """Imports of files as scanners, archives and converters really leave them."""
 
+import datetime as dt
 import gzip
 import json
 import shutil
@@ -14,6 +15,7 @@ from pydicom.fileset import FileSet
 
 from lggs_core.errors import LggsError
 from prior_store.contrast import Contrast, difference
+from prior_store.dicom.folder import read_dicom
 from prior_store.importing import import_images
 from prior_store.store import PriorStore
 from tests.prior_store.scanner import GRID, classic, pixels
@@ -228,3 +230,20 @@ def test_sidecars_with_gaps(store, folder, sidecar, expected):
 )
 def test_sidecars_that_rule_their_image_out(store, folder, sidecar, reason):
     assert reason in refusal(store, save_nifti(folder, **sidecar))
+
+
+@pytest.mark.parametrize("text", ["2025.03.04", "2025-03-04", "04.03.2025"])
+def test_dates_in_other_spellings(store, folder, text):
+    with pydicom.config.disable_value_validation():
+        classic(folder, pixels(), SeriesDate="00000000", StudyDate=text)
+    for path in (folder, save_nifti(folder, AcquisitionDateTime=f"{text}T10:11:12.5")):
+        assert imported(store, path, subject="P1")[0][0].info.date == dt.date(2025, 3, 4)
+
+
+@pytest.mark.parametrize("text", ["03/04/2025", "20251304"])
+def test_an_unclear_date_is_refused_unless_one_is_given(store, folder, text):
+    with pydicom.config.disable_value_validation():
+        classic(folder, pixels(), StudyDate=text)
+    for path in (folder, save_nifti(folder, AcquisitionDateTime=text)):
+        assert "--date" in refusal(store, path)
+    assert read_dicom(folder, print, dt.date(2025, 3, 4))[0].exam.info.date == dt.date(2025, 3, 4)
