@@ -24,6 +24,7 @@ from gadgets.items import Centred, Reconstruction
 from lggs_core import metrics
 from lggs_core.fourier import ifft
 from lggs_core.geometry import Grid
+from lggs_core.inference import Solution
 from lggs_core.sampling import acs_mask, regular_mask
 from lggs_core.sense import merge_sets, solve
 from lggs_core.simulation.scanner import Acquisition, Protocol
@@ -49,7 +50,7 @@ class Sense:
     def _solve(self, item: Centred) -> Iterator[Reconstruction]:
         problem, measurement = item.problem, item.source.measurement
         images = problem.encoding.map(
-            lambda planes, e: merge_sets(solve(problem.adjoint(planes, e), e, 30, self.damping))
+            lambda planes, e: Solution(merge_sets(solve(problem.adjoint(planes, e), e, 30, self.damping)))
         )
         provenance = unguided_provenance(measurement, "SENSE", "this pipeline uses no prior")
         return finish(images, measurement, provenance, item.source.preview.volume.data, is_completed=False)

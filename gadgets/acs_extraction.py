@@ -9,6 +9,8 @@ from gadgets.items import Calibrated, Measurement
 from lggs_core.errors import LggsError
 
 FEWEST_LINES = 5
+MOST_LINES = 64
+"""The matrix on which coil maps are kept."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -23,8 +25,8 @@ class AcsExtraction:
     """The most lines to take along each phase direction."""
 
     def __post_init__(self) -> None:
-        if self.max_lines < FEWEST_LINES:
-            raise ValueError(f"max_lines must be at least {FEWEST_LINES}, got {self.max_lines}")
+        if not FEWEST_LINES <= self.max_lines <= MOST_LINES:
+            raise ValueError(f"max_lines must be from {FEWEST_LINES} to {MOST_LINES}, got {self.max_lines}")
 
     def __call__(self, items: Iterable[object], context: Context) -> Iterator[object]:
         for item in items:

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gadgets.items import Frame, Measurement, Reconstruction
+from gadgets.items import Fit, Frame, Measurement, Reconstruction
 from gadgets.report import Provenance
 from lggs_core.errors import LggsError
+from lggs_core.inference import Solution
 from lggs_core.kspace import to_volume
 from lggs_core.partial_fourier import complete, complete_planes
 from lggs_core.regrid import to_recon_grid
@@ -20,14 +21,14 @@ HEADROOM = 4
 
 
 def finish(
-    batches: Iterable[Tensor],
+    batches: Iterable[Solution],
     measurement: Measurement,
     provenance: Provenance,
     blurred: Tensor,
     *,
     is_completed: bool,
 ) -> Iterator[Reconstruction]:
-    """Consecutive batches of a complex image (plane, row, column) as the slices that the scan asked for.
+    """Consecutive batches of planes as the slices that the scan asked for.
 
     `blurred` is the volume's magnitude as its calibration band shows it. `is_completed` says that the solver
     has filled in a one-sided mask itself. It never sees the asymmetric echo of a 3D scan, whose planes lie
@@ -35,15 +36,25 @@ def finish(
     """
     frame, measured = measurement.frame, measurement.kspace.mask.any(0)
     first_slice, top = 0, full_scale(blurred)
-    for planes in [torch.cat([*batches])] if frame.is_3d else batches:
+    for planes, residual, _ in [_joined(batches)] if frame.is_3d else batches:
         _check_finite(planes)
         if not is_completed:
             planes = complete_planes(planes, measured)
         volume = on_recon_grid(complete(planes, frame.echo, 0) if frame.is_3d else planes, frame, first_slice)
         yield Reconstruction(
-            volume=volume, frame=frame, provenance=provenance, first_slice=first_slice, full_scale=top
+            volume=volume,
+            frame=frame,
+            provenance=provenance,
+            first_slice=first_slice,
+            full_scale=top,
+            fit=None if residual is None else Fit(measurement=measurement, residual=residual),
         )
         first_slice += len(volume.data)
+
+
+def _joined(batches: Iterable[Solution]) -> Solution:
+    images, residuals, _ = zip(*batches, strict=True)
+    return Solution(torch.cat(images), None if residuals[0] is None else torch.cat(residuals))
 
 
 def full_scale(blurred: Tensor) -> float:

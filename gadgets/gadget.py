@@ -15,6 +15,7 @@ class Gadget(Protocol):
     One that stands between assembly and reconstruction, and has no side effects, may set the class variable
     `rehearses = True`. It then also sees drafts of a live scan, and can start slow work by `Context.once`.
     One with slow preparations may have a method `warm_up(device)`, which a server calls before any scan.
+    One that depends on another may have a method `link(chain)`, which the loader calls with all gadgets.
     """
 
     takes: ClassVar[tuple[type, ...]]

@@ -131,6 +131,9 @@ class Encoded:
     preview: Preview
     """On `measurement.frame.grid`."""
 
+    filled: KSpace | None = None
+    """For the network, where the scan has no centre of its own: its samples, and an estimate of it."""
+
     unguided_because: str = "this pipeline uses no prior"
 
 
@@ -162,6 +165,15 @@ class Centred:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Fit:
+    """How well an image explains the data that it was made from."""
+
+    measurement: Measurement
+    residual: Tensor
+    """(plane, row, column): |y − E x|² over the noise variance, summed over the coils, for this part."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Slices:
     """A volume, or some consecutive slices of it. Parts come in order; `gadgets.parts` joins them."""
 
@@ -178,6 +190,11 @@ class Slices:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Reconstruction(Slices):
     """Complex, in the scale of the data."""
+
+    fit: Fit | None = None
+    """From the solver to `ImageCheck`, which drops it, since it holds the k-space."""
+
+    is_checked: bool = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import torch
 
     from gadgets.steps.lggs_reconstruction import Reconstructor
+    from lggs_core.network.model import Network
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -65,6 +66,9 @@ class LggsReconstruction:
 
     def warm_up(self, device: torch.device) -> None:
         self._reconstructor().warm_up(device)
+
+    def unguided_network(self, device: torch.device) -> Network:
+        return self._unguided.network_on(device, self.precision)
 
     def _reconstructor(self) -> Reconstructor:
         from gadgets.steps import lggs_reconstruction as step

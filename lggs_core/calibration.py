@@ -9,13 +9,19 @@ from lggs_core.batches import Progress, map_planes, silent
 from lggs_core.espirit import CALIBRATION_SIZE, COARSE_SIZE, espirit, interpolate, low_resolution
 from lggs_core.fourier import fft, hann, ifft, resize
 from lggs_core.kspace import KSpace
+from lggs_core.normalisation import intensity_scale
 from lggs_core.problem import Encoding
 from lggs_core.sampling import calibration_shape
-from lggs_core.sense import SenseOperator, merge_sets, solve
+from lggs_core.sense import SenseOperator, merge_sets
 
-N_SENSE_STEPS = 12
 FOLDED = 0.04
 """The second set holds under 0.03 of the amplitude of a head inside the field of view, else over 0.07."""
+
+MOST_INSIDE = 0.1
+"""Of a second set's energy, in the middle half of both axes. Folds lie outside it, ghosts anywhere."""
+
+AT_EDGE = 0.6
+"""Of the tissue's intensity. Ghosts in the air are fainter."""
 
 
 def estimate_maps(
@@ -24,6 +30,7 @@ def estimate_maps(
     threshold: float,
     n_sets: Literal["auto", "1", "2"],
     device: torch.device,
+    size: int = CALIBRATION_SIZE,
     progress: Progress = silent,
 ) -> Tensor:
     """Coarse maps (plane, set, coil, row, column). "auto" gives a second set to the planes that fold over."""
@@ -32,13 +39,20 @@ def estimate_maps(
     # A nearly empty plane has poor maps, and nothing that could fold: judge it by the volume's signal.
     energy = acs.abs().square().sum((1, 2, 3))
     energy = energy.clamp_min(energy.mean())
+    # Ghosts call for a second set too, which would then hide them. Only tissue at an edge can fold.
+    can_fold = _reaches_edge(acs)
 
     def of_planes(planes: slice) -> Tensor:
         block = acs[planes].to(device)
-        maps = espirit(block, noise_std, threshold, 1 if n_sets == "1" else 2)
+        maps = espirit(block, noise_std, threshold, 1 if n_sets == "1" else 2, size)
         if n_sets == "auto":
-            folds = _folded_energy(block, maps[:, 1], noise_std) > FOLDED**2 * energy[planes].to(device)
-            maps[:, 1] *= folds[:, None, None, None]
+            second = _second_image(block, maps[:, 1], noise_std)
+            total, inner = (
+                second.sum((1, 2)),
+                resize(second, tuple(n // 2 for n in second.shape[1:])).sum((1, 2)),
+            )
+            folds = (total > FOLDED**2 * energy[planes].to(device)) & (inner < MOST_INSIDE * total)
+            maps[:, 1] *= (folds & can_fold[planes].to(device))[:, None, None, None]
         return maps.cpu()
 
     parts = map_planes(of_planes, (len(acs), 2 * COARSE_SIZE, COARSE_SIZE), device, progress)
@@ -46,12 +60,20 @@ def estimate_maps(
     return torch.cat([maps[:, :n_used] for maps in parts])
 
 
-def _folded_energy(acs: Tensor, second: Tensor, noise_std: float) -> Tensor:
-    """(plane,): what of the block lies in the `second` set of maps (plane, coil, row, column), less noise."""
+def _second_image(acs: Tensor, second: Tensor, noise_std: float) -> Tensor:
+    """(plane, row, column): the energy in the `second` maps (plane, coil, row, column), less noise."""
     shape = (COARSE_SIZE, max(COARSE_SIZE, acs.shape[-1]))
-    held = (interpolate(second, shape).conj() * ifft(resize(acs, shape))).sum(1).abs().square().sum((1, 2))
-    noise = noise_std**2 * acs[0, 0].numel() * second.abs().square().sum(1).mean((1, 2))
-    return held - 1.5 * noise
+    second = interpolate(second, shape)
+    held = (second.conj() * ifft(resize(acs, shape))).sum(1).abs().square()
+    return held - 1.5 * noise_std**2 * acs[0, 0].numel() / held[0].numel() * second.abs().square().sum(1)
+
+
+def _reaches_edge(acs: Tensor) -> Tensor:
+    """(plane,), bool: whether there is tissue where the field of view wraps round."""
+    shape = (CALIBRATION_SIZE, CALIBRATION_SIZE)
+    blocks = resize(acs, tuple(map(min, shape, acs.shape[2:])))
+    blurred = torch.stack([low_resolution(block, shape).abs().norm(dim=0) for block in blocks])
+    return torch.cat([blurred[:, 0], blurred[:, :, 0]], 1).amax(1) > AT_EDGE * intensity_scale(blurred)
 
 
 def without_echo_phase(acs: Tensor, echo: Tensor) -> Tensor:
@@ -80,18 +102,9 @@ def blurred_image(band: KSpace, maps: Tensor, window: Tensor, device: torch.devi
     return torch.cat([*encoding.map(combine)])
 
 
-def adapt_to_contrast(encoding: Encoding, window: Tensor) -> tuple[Tensor, Tensor]:
-    """For maps that come from another contrast: a blurred image as above, and the maps in its phase.
-
-    The imaging data have no calibration band of their own, so both come from a quick SENSE image.
-    """
-    window, maps = window.to(encoding.device), encoding.maps.clone()
-
-    def unalias(planes: slice, operator: SenseOperator) -> Tensor:
-        spectrum = fft(solve(operator.adjoint(encoding.data(planes)), operator, N_SENSE_STEPS))
-        band = resize(spectrum[:, :1], (CALIBRATION_SIZE, CALIBRATION_SIZE))
-        phase = torch.exp(1j * low_resolution(band, (COARSE_SIZE, COARSE_SIZE)).angle()).cpu()
-        maps[planes, 0] = encoding.maps[planes, 0] * phase
-        return merge_sets(ifft(window * spectrum)).abs().cpu()
-
-    return torch.cat([*encoding.map(unalias)]), maps
+def in_phase_with(maps: Tensor, block: Tensor) -> Tensor:
+    """Coarse `maps` turned so that the blurred image of another contrast's central `block` is real."""
+    turned = maps.clone()
+    for first, lines in zip(turned[:, 0], block, strict=True):
+        first *= torch.exp(1j * (first.conj() * low_resolution(lines, first.shape[1:])).sum(0).angle())
+    return turned

@@ -6,13 +6,16 @@ from torch import Tensor
 
 from lggs_core.espirit import CALIBRATION_SIZE, low_resolution
 from lggs_core.fourier import resize
+from lggs_core.sense import SenseOperator
 
 
-def l1_wavelet(kspace: Tensor, mask: Tensor, acs: Tensor, weight: float, n_iterations: int) -> Tensor:
-    """One plane (row, column), from `kspace` (coil, row, column) and its calibration block `acs`."""
+def l1_wavelet(
+    kspace: Tensor, mask: Tensor, acs: Tensor, weight: float, n_iterations: int
+) -> tuple[Tensor, Tensor]:
+    """A plane and its residual, (row, column) each, from `kspace` (coil, row, column) and its block `acs`."""
     from sigpy.mri.app import EspiritCalib, L1WaveletRecon  # slow to import
 
-    width = min(CALIBRATION_SIZE, *acs.shape[1:])
+    width = min(acs.shape[1:])
     calibration = resize(resize(acs, (width, width)), kspace.shape[1:]).numpy()
     with np.errstate(invalid="ignore", divide="ignore"):  # an empty plane has no maps
         maps = EspiritCalib(
@@ -32,4 +35,5 @@ def l1_wavelet(kspace: Tensor, mask: Tensor, acs: Tensor, weight: float, n_itera
         max_iter=n_iterations,
         show_pbar=False,
     )
-    return torch.from_numpy(recon.run()).to(torch.cfloat)
+    image = torch.from_numpy(recon.run()).to(torch.cfloat)
+    return image, SenseOperator(maps[None, None], mask[None]).residual(image[None, None], kspace[None])[0]

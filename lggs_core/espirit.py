@@ -17,14 +17,16 @@ KERNEL_SIZE = 5
 N_POWER_STEPS = 8
 
 
-def espirit(acs: Tensor, noise_std: float, threshold: float = 0.02, n_sets: int = 1) -> Tensor:
+def espirit(
+    acs: Tensor, noise_std: float, threshold: float = 0.02, n_sets: int = 1, size: int = CALIBRATION_SIZE
+) -> Tensor:
     """Coarse maps (plane, set, coil, row, column) from a calibration block (plane, coil, row, column).
 
     The first set has unit norm and makes the combined low-resolution image real and positive. A second set
     is zero except where two pieces of tissue fold onto one voxel. Singular values count as signal above
-    `threshold` times the largest, and above what noise alone would give.
+    `threshold` times the largest, and above what noise alone would give. The block is cropped to `size`.
     """
-    acs = resize(acs, tuple(min(n, CALIBRATION_SIZE) for n in acs.shape[2:]))
+    acs = resize(acs, tuple(min(n, size) for n in acs.shape[2:]))
     unit = acs.abs().amax().clamp_min(1e-30)
     gram = _voxel_operators(_signal_projector(acs / unit, noise_std / unit, threshold))
 

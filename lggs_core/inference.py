@@ -37,7 +37,10 @@ class Solution(NamedTuple):
     image: Tensor
     """Complex, in the scale of the data."""
 
-    reliance: Tensor
+    residual: Tensor | None = None
+    """|y − E x|² of each sample, summed over the coils, in units of the noise. `ImageCheck` judges by it."""
+
+    reliance: Tensor | None = None
     """The share of attention that went to the prior, from 0 to 1."""
 
 
@@ -79,16 +82,28 @@ def run_networks(
             image += (1 - share) * unguided(centred, mean, operator, noise_std)
         for _ in range(n_consistency_steps):
             image += centred - operator.normal(image)
-        return Solution((merge_sets(image + mean) * problem.scale).cpu(), reliance)
+        return _solution(problem, operator, image + mean, problem.encoding.data(planes))._replace(
+            reliance=reliance
+        )
 
     return problem.encoding.map(solve, progress)
 
 
-def combine_coils(problem: Problem) -> Iterator[Tensor]:
-    """Batch by batch: the complex image (plane, row, column) of a fully sampled scan."""
-    return problem.encoding.map(
-        lambda planes, operator: (merge_sets(problem.adjoint(planes, operator)) * problem.scale).cpu()
-    )
+def combine_coils(problem: Problem) -> Iterator[Solution]:
+    """Batch by batch: the image of a fully sampled scan."""
+
+    def combine(planes: slice, operator: SenseOperator) -> Solution:
+        data = problem.encoding.data(planes)
+        return _solution(problem, operator, operator.adjoint(data) / problem.scale, data)
+
+    return problem.encoding.map(combine)
+
+
+def _solution(problem: Problem, operator: SenseOperator, image: Tensor, data: Tensor) -> Solution:
+    """From an `image` in units of the problem's scale, and the `data` in their own."""
+    noise_std = max(problem.noise_std, 1e-6 * problem.scale)
+    residual = operator.residual(image * (problem.scale / noise_std), data.div_(noise_std))
+    return Solution((merge_sets(image) * problem.scale).cpu(), residual.cpu())
 
 
 def _guided_share(valid: Tensor, zero_filled: Tensor) -> Tensor:

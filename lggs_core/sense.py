@@ -34,6 +34,10 @@ class SenseOperator:
     def adjoint(self, kspace: Tensor) -> Tensor:
         return _combine(self.maps.conj(), ifft(self.mask[:, None] * kspace))
 
+    def residual(self, image: Tensor, kspace: Tensor) -> Tensor:
+        """(plane, row, column): |y − E x|², summed over the coils."""
+        return torch.view_as_real(self.forward(image).sub_(kspace)).square_().sum(1).sum(-1)
+
     def normal(self, image: Tensor) -> Tensor:
         """EᴴE. It is fastest on an image that is stored `by_column`, as its result is."""
         return _SelfAdjoint.apply(image, self._normal)
@@ -123,19 +127,24 @@ def subtract_mean(adjoint: Tensor, operator: SenseOperator) -> tuple[Tensor, Ten
 
 
 def solve(adjoint: Tensor, operator: SenseOperator, n_steps: int, damping: float = 1e-3) -> Tensor:
-    """Plain SENSE: (EᴴE + damping)⁻¹ Eᴴy by conjugate gradients, each plane on its own."""
+    """Plain SENSE: (EᴴE + damping)⁻¹ Eᴴy."""
+    return conjugate_gradients(lambda x: operator.normal(x) + damping * x, adjoint, n_steps)
+
+
+def conjugate_gradients(matrix: Callable[[Tensor], Tensor], right: Tensor, n_steps: int) -> Tensor:
+    """x with `matrix`(x) = `right` (plane, set, row, column), each plane on its own."""
 
     def dot(a: Tensor, b: Tensor) -> Tensor:
         return (a.conj() * b).real.sum((1, 2, 3), keepdim=True).clamp_min(1e-30)
 
-    image, residual, direction = torch.zeros_like(adjoint), adjoint, adjoint
+    x, residual, direction = torch.zeros_like(right), right, right
     for _ in range(n_steps):
-        response = operator.normal(direction) + damping * direction
+        response = matrix(direction)
         energy = dot(residual, residual)
         step = energy / dot(direction, response)
-        image, residual = image + step * direction, residual - step * response
+        x, residual = x + step * direction, residual - step * response
         direction = residual + dot(residual, residual) / energy * direction
-    return image
+    return x
 
 
 def merge_sets(image: Tensor) -> Tensor:

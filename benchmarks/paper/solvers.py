@@ -8,7 +8,7 @@ from benchmarks import bart
 from gadgets.context import Context
 from gadgets.finishing import finish, unguided_provenance
 from gadgets.items import Calibrated, Centred, Guided, Reconstruction
-from lggs_core.inference import Prior, run_networks
+from lggs_core.inference import Prior, Solution, run_networks
 from lggs_core.network.model import Network
 
 
@@ -28,7 +28,7 @@ class Learned:
                 guided = item.source if isinstance(item.source, Guided) else None
                 encoded = guided.encoded if guided else item.source
                 guidance = guided and (self.network, Prior(guided.guide, guided.valid))
-                images = (each.image for each in run_networks(item.problem, self.unguided, guidance))
+                images = run_networks(item.problem, self.unguided, guidance)
                 provenance = unguided_provenance(encoded.measurement, "network", encoded.unguided_because)
                 provenance = replace(provenance, prior=guided and guided.prior)
                 blurred = encoded.preview.volume.data
@@ -50,4 +50,6 @@ class Bart:
                 kspace = item.measurement.kspace.dense()
                 image = bart.pics(kspace, bart.ecalib(kspace), self.weight)
                 provenance = unguided_provenance(item.measurement, "BART", "this pipeline uses no prior")
-                yield from finish([image], item.measurement, provenance, image.abs(), is_completed=True)
+                yield from finish(
+                    [Solution(image)], item.measurement, provenance, image.abs(), is_completed=True
+                )

@@ -10,6 +10,7 @@ from gadgets.finishing import finish, unguided_provenance
 from gadgets.items import Calibrated, Reconstruction
 from lggs_core.compressed_sensing import l1_wavelet
 from lggs_core.espirit import low_resolution
+from lggs_core.inference import Solution
 from lggs_core.normalisation import intensity_scale
 from lggs_core.sampling import is_fully_sampled
 
@@ -30,10 +31,11 @@ def reconstruct(
     if not measurement.reference.is_own:  # another contrast says nothing of this one's brightness
         blurred = blur(kspace.central(item.acs.shape[2:])) * measurement.nominal_acceleration
 
-    def planes() -> Iterator[Tensor]:
+    def planes() -> Iterator[Solution]:
         for n, (mask, acs) in enumerate(zip(kspace.mask, item.acs, strict=True)):
             data = kspace.dense(slice(n, n + 1))[0]
-            yield scale * l1_wavelet(data / scale, mask, acs / scale, weight, n_iterations)[None]
+            image, residual = l1_wavelet(data / scale, mask, acs / scale, weight, n_iterations)
+            yield Solution(scale * image[None], residual[None] * (scale / measurement.noise_std) ** 2)
             context.progress("Compressed sensing", n + 1, len(item.acs))
 
     method = "coil combination" if is_whole else "L1-wavelet compressed sensing"

@@ -1,15 +1,14 @@
 """A volume by the networks, and the series that go beside it."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 
 import torch
-from torch import Tensor
 
 from gadgets.context import Context
 from gadgets.finishing import finish, full_scale, on_recon_grid, unguided_provenance
-from gadgets.items import Centred, Encoded, ExtraSeries, Guided, Reconstruction
+from gadgets.items import Centred, Encoded, ExtraSeries, Guided, Reconstruction, Slices
 from lggs_core.inference import Prior, Solution, combine_coils, run_networks
 from lggs_core.kspace import to_planes
 from lggs_core.network.config import Precision
@@ -52,8 +51,9 @@ class Reconstructor:
             return finish(combine_coils(problem), measurement, provenance, blurred, is_completed=False)
         provenance = unguided_provenance(measurement, "unguided network", encoded.unguided_because)
         provenance = replace(provenance, weights=self.unguided.name)
-        batches = (solution.image for solution in self._solve(problem, None, context))
-        return finish(batches, measurement, provenance, blurred, is_completed=True)
+        return finish(
+            self._solve(problem, None, context), measurement, provenance, blurred, is_completed=True
+        )
 
     def _with_prior(self, problem: Problem, guided: Guided, context: Context) -> Iterator[object]:
         measurement, blurred = guided.encoded.measurement, guided.encoded.preview.volume.data
@@ -67,10 +67,10 @@ class Reconstructor:
         )
         solved: list[Solution] = []
 
-        def batches() -> Iterator[Tensor]:
+        def batches() -> Iterator[Solution]:
             for solution in self._solve(problem, prior, context):
-                solved.append(solution)
-                yield solution.image
+                solved.append(solution._replace(residual=None))
+                yield solution
 
         yield from finish(batches(), measurement, provenance, blurred, is_completed=True)
 
@@ -78,9 +78,9 @@ class Reconstructor:
         if self.unguided_series:
             encoded = replace(guided.encoded, unguided_because="a second opinion")
             for part in self._alone(problem, encoded, context):
-                yield ExtraSeries(name="unguided", **vars(part))
+                yield ExtraSeries(name="unguided", **{f.name: getattr(part, f.name) for f in fields(Slices)})
         if self.reliance_series:
-            reliance = torch.cat([solution.reliance for solution in solved])
+            reliance = torch.cat([each.reliance for each in solved if each.reliance is not None])
             yield extra(name="reliance", volume=on_recon_grid(reliance, frame), full_scale=1)
         if self.disagreement_series:
             from lggs_core.disagreement import disagreement  # SciPy is slow to import

@@ -10,4 +10,8 @@ def as_problem(encoded: Encoded, context: Context) -> Problem:
     # A volume of zeros beside others, such as an echo that was switched off, has no scale.
     scale = intensity_scale(encoded.preview.volume.data) or 1
     measurement = encoded.measurement
-    return Problem(Encoding(measurement.kspace, encoded.maps, context.device), scale, measurement.noise_std)
+    return Problem(
+        Encoding(encoded.filled or measurement.kspace, encoded.maps, context.device),
+        scale,
+        measurement.noise_std,
+    )

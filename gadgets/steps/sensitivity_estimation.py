@@ -9,19 +9,18 @@ from torch import Tensor
 from gadgets.context import Context
 from gadgets.items import Calibrated, Encoded
 from lggs_core.calibration import (
-    adapt_to_contrast,
     blurred_image,
     calibration_windows,
     estimate_maps,
+    in_phase_with,
     without_echo_phase,
 )
+from lggs_core.espirit import CALIBRATION_SIZE
+from lggs_core.fourier import hann
+from lggs_core.hollow import estimated_block, with_estimated_centre
 from lggs_core.kspace import to_volume
 from lggs_core.problem import Encoding
-from lggs_core.sampling import effective_acceleration
 from lggs_core.volume import Preview, Volume
-
-MOST_WITHOUT_CENTRE = 4.5
-"""Above this rate, the coils alone must separate the strong low frequencies, and a head array cannot."""
 
 
 def coil_maps(
@@ -29,11 +28,12 @@ def coil_maps(
 ) -> Tensor:
     frame, progress = item.measurement.frame, partial(context.progress, "Coil maps")
     acs = without_echo_phase(item.acs, frame.echo) if frame.is_3d else item.acs
-    settings = item.measurement.noise_std, threshold, n_sets, context.device
+    size = max(CALIBRATION_SIZE, *acs.shape[2 : 4 if frame.is_3d else 3])  # a readout is cropped
+    settings = item.measurement.noise_std, threshold, n_sets, context.device, size
     maps = context.once(estimate_maps, acs, *settings, progress=progress)
     if maps.shape[1] > 1 and n_sets == "auto":
         context.report.warn(
-            "the head is larger than the field of view and folds over; using two sets of maps"
+            "the head is larger than the field of view and folds over; using two sets of maps", "fold-over"
         )
     return maps
 
@@ -41,15 +41,15 @@ def coil_maps(
 def encode(item: Calibrated, maps: Tensor, context: Context) -> Encoded:
     measurement, frame, kspace = item.measurement, item.measurement.frame, item.measurement.kspace
     n_planes, *shape = kspace.mask.shape
-    rows, columns = calibration_windows(item.acs.shape[2:], tuple(shape), frame.is_3d)
-    window = torch.outer(rows, columns)
-    if measurement.reference.is_own:
-        blurred = context.once(blurred_image, kspace.select(window > 0), maps, window, context.device)
+    if is_own := measurement.reference.is_own:
+        rows, columns = calibration_windows(item.acs.shape[2:], tuple(shape), frame.is_3d)
     else:
-        blurred, maps = adapt_to_contrast(Encoding(kspace, maps, context.device), window)
-        if not frame.is_3d and effective_acceleration(kspace.mask, is_3d=False) > MOST_WITHOUT_CENTRE:
-            context.report.warn("beyond 4× without embedded reference lines, expect residual aliasing")
+        kspace = with_estimated_centre(Encoding(kspace, maps, context.device), item.acs, frame.is_3d)
+        block = estimated_block(tuple(shape), frame.is_3d)
+        maps, (rows, columns) = in_phase_with(maps, kspace.central(block)), map(hann, shape, block)
+    window = torch.outer(rows, columns)
+    blurred = context.once(blurred_image, kspace.select(window > 0), maps, window, context.device)
     whole = torch.ones(n_planes)
     windows = (rows, columns, whole) if frame.is_3d else (whole, rows, columns)
     preview = Preview(Volume(to_volume(blurred, frame.is_3d), frame.grid), windows)
-    return Encoded(measurement=measurement, maps=maps, preview=preview)
+    return Encoded(measurement=measurement, maps=maps, preview=preview, filled=None if is_own else kspace)

@@ -12,6 +12,7 @@ from gadgets.finishing import finish, unguided_provenance
 from gadgets.items import Calibrated, Counters, Measurement, Reconstruction, Reference
 from lggs_core.errors import LggsError
 from lggs_core.fourier import centre, ifft
+from lggs_core.inference import Solution
 from lggs_core.kspace import KSpace, to_planes
 from lggs_core.registration import resample
 from lggs_core.sampling import effective_acceleration, is_fully_sampled
@@ -42,7 +43,9 @@ class Excerpt:
             if counters == (first := first or counters):
                 yield self._excerpt(item, context)
             else:
-                context.report.warn("of its echoes, repetitions or stacks, only the first is evaluated")
+                context.report.warn(
+                    "of its echoes, repetitions or stacks, only the first is evaluated", "settings"
+                )
 
     def _excerpt(self, full: Measurement, context: Context) -> Measurement:
         kspace, frame = full.kspace, full.frame
@@ -53,7 +56,9 @@ class Excerpt:
                 "so there is no true image to compare with: give fully sampled scans only"
             )
         if self.n_slices and frame.is_3d:
-            context.report.warn("--slices is ignored, since a 3D scan's slices are encoded together")
+            context.report.warn(
+                "--slices is ignored, since a 3D scan's slices are encoded together", "settings"
+            )
         elif self.n_slices and self.n_slices < len(kspace.mask):
             kept = centre(len(kspace.mask), self.n_slices)
             kspace = KSpace(kspace.samples[kept], kspace.mask[kept])
@@ -83,5 +88,5 @@ class ZeroFilling:
             image = torch.cat([plane.abs().norm(dim=1) for plane in planes])
             provenance = unguided_provenance(item.measurement, "zero-filled", "this pipeline uses no prior")
             yield from finish(
-                [image.to(torch.cfloat)], item.measurement, provenance, image, is_completed=True
+                [Solution(image.to(torch.cfloat))], item.measurement, provenance, image, is_completed=True
             )

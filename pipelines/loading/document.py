@@ -40,6 +40,16 @@ def read_entries(xml: bytes, source: str) -> list[Entry]:
             )
     for entry in entries:
         entry.properties.update({name: _resolved(s, entries) for name, s in entry.properties.items()})
+    return _with_image_check(entries)
+
+
+def _with_image_check(entries: list[Entry]) -> list[Entry]:
+    """No chain goes unchecked: one that does not list `ImageCheck` gets it after its last solver."""
+    names, classes = [entry.name for entry in entries], [entry.classname for entry in entries]
+    solvers = [n for n, name in enumerate(classes, 1) if name in ("LggsReconstruction", "CompressedSensing")]
+    if solvers and "ImageCheck" not in classes:
+        name = "(check)" if "check" in names else "check"
+        entries.insert(solvers[-1], Entry(name, "ImageCheck", entries[solvers[-1] - 1].place))
     return entries
 
 

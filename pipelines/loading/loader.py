@@ -51,6 +51,9 @@ def build_pipeline(entries: list[Entry], folder: Path | None) -> Pipeline:
     """Without a `folder` the entries are not from a local file, and may name neither modules nor paths."""
     pipeline = {entry.name: _build(entry, folder) for entry in entries}
     _check_order(entries, pipeline)
+    for gadget in pipeline.values():
+        if hasattr(gadget, "link"):
+            gadget.link(pipeline.values())
     return pipeline
 
 

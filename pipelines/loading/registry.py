@@ -29,6 +29,7 @@ BUILT_IN = {
     "MeanSubtraction": "gadgets.mean_subtraction",
     "LggsReconstruction": "gadgets.lggs_reconstruction",
     "CompressedSensing": "gadgets.compressed_sensing",
+    "ImageCheck": "gadgets.image_check",
     "SlabJoining": "gadgets.slab_joining",
     "PriorArchive": "gadgets.prior_archive",
     "ImageOutput": "gadgets.image_output",

@@ -41,6 +41,8 @@ def prepare_raw(path: Path, patient: str, pipeline: Pipeline, context: Context) 
             pass
     if context.report.is_cut_short:
         raise LggsError("it lacks lines that its header promises, so it may have been cut short")
+    if context.report.is_suspect:
+        raise LggsError(f"its image may be wrong: {context.report.warnings[0]}")
     return list(tap.volumes.values())
 
 

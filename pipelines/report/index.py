@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from pipelines.report.doubts import doubts
+from gadgets.findings import is_suspect
+from pipelines.report.doubts import findings_of
 from pipelines.report.rendering import write_html
 
 
@@ -25,15 +26,17 @@ class _Line(NamedTuple):
     state: str
     reasons: list[str]
     report: dict[str, Any] | None
+    ranks: tuple[int, ...] = ()
+    """Below zero for each finding, so that the worse sort first."""
 
 
-STATES = ("failed", "doubtful", "fine")
+STATES = ("suspect", "failed", "doubtful", "fine")
 
 
 def write_index(path: Path, rows: Iterable[Row]) -> None:
-    """Failed scans, then doubtful ones by their number of reasons, then the rest in the order given."""
+    """Suspect scans, failed ones, doubtful ones by their findings, then the rest in the order given."""
     lines = [_line(row, path) for row in rows]
-    lines.sort(key=lambda line: (STATES.index(line.state), -len(line.reasons)))
+    lines.sort(key=lambda line: (STATES.index(line.state), [*line.ranks, 0]))
     write_html(path, "index.html", lines=lines)
 
 
@@ -41,8 +44,10 @@ def _line(row: Row, index: Path) -> _Line:
     link = _link(row.page, index) if row.page else None
     if row.error or row.report is None:
         return _Line(row.name, link, "failed", [row.error or "it left no report"], None)
-    reasons = doubts(row.report)
-    return _Line(row.name, link, "doubtful" if reasons else "fine", reasons, row.report)
+    findings = findings_of(row.report)
+    state = "suspect" if is_suspect(findings) else "doubtful" if findings else "fine"
+    reasons, ranks = [each.sentence for each in findings], tuple(-1 - each.rank for each in findings)
+    return _Line(row.name, link, state, reasons, row.report, ranks)
 
 
 def _link(page: Path, index: Path) -> str:

@@ -22,6 +22,7 @@
         <gadget><name>compression</name><classname>CoilCompression</classname></gadget>
         <gadget><name>acs</name><classname>AcsExtraction</classname></gadget>
         <gadget><name>solver</name><classname>CompressedSensing</classname></gadget>
+        <gadget><name>check</name><classname>ImageCheck</classname></gadget>
         <gadget><name>slabs</name><classname>SlabJoining</classname></gadget>
         <gadget><name>output</name><classname>ImageOutput</classname></gadget>
       </configuration>

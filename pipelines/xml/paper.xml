@@ -30,6 +30,7 @@
         </gadget>
         <gadget><name>mean</name><classname>MeanSubtraction</classname></gadget>
         <gadget><name>network</name><classname>LggsReconstruction</classname></gadget>
+        <gadget><name>check</name><classname>ImageCheck</classname></gadget>
         <gadget><name>archive</name><classname>PriorArchive</classname></gadget>
         <gadget><name>output</name><classname>ImageOutput</classname></gadget>
       </configuration>

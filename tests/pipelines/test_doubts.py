@@ -1,24 +1,19 @@
-import datetime as dt
 import subprocess
 import sys
 from dataclasses import replace
 
 import pytest
 
-from gadgets.findings import Finding
-from gadgets.report import PriorUse, Provenance, Report
+from gadgets.report import PriorUse, Report
+from gadgets.steps.prior_registration import notes_on
 from lggs_core.registration import SAME_HEAD
-from lggs_core.simulation.head import axial_grid
 from pipelines.report.doubts import doubts
-from prior_store.choice import choose
-from prior_store.contrast import Contrast
-from prior_store.exam import ExamInfo
+from pipelines.report.index import Row, write_index
 
 PRIOR = PriorUse(
     exam="a", date=None, chosen_because="", generation=1, transform=[], rotation_deg=5, shift_mm=9,
     match_score=0.85, coverage=0.97,
 )  # fmt: skip
-MADE = Provenance(method="", nominal_acceleration=8, effective_acceleration=4, retrospective=False)
 
 
 @pytest.mark.parametrize(
@@ -30,25 +25,36 @@ MADE = Provenance(method="", nominal_acceleration=8, effective_acceleration=4, r
         ({"generation": 3}, "chain of 3"),
     ],
 )
-def test_a_doubtful_prior_is_named_once_after_the_warnings(change, words):
-    fine, doubtful = replace(MADE, prior=PRIOR), replace(MADE, prior=replace(PRIOR, **change))
-    assert doubts(Report([fine]).as_dict()) == []
-    warning, doubt = doubts(
-        Report([fine, doubtful, doubtful], findings=[Finding("other", "warning", "careful")]).as_dict()
-    )
-    assert (warning, words in doubt) == ("careful", True)
+def test_a_doubtful_prior_gets_a_note(change, words):
+    assert list(notes_on(PRIOR)) == []
+    (note,) = notes_on(replace(PRIOR, **change))
+    assert words in note
 
 
-@pytest.mark.parametrize(
-    ("years", "is_doubtful"), [([], False), ([2027], False), ([2025], True), ([2027, 2025], True)]
-)
-def test_an_unguided_scan_is_doubtful_only_if_earlier_exams_were_of_no_use(years, is_doubtful):
-    def exam(year, te_ms):
-        date, contrast = dt.date(year, 1, 1), Contrast(te_ms=te_ms)
-        return ExamInfo(source=str(year), grid=axial_grid(4), date=date, contrast=contrast)
+def report_with(*severities):
+    report = Report()
+    for n, severity in enumerate(severities):
+        report.warn(f"{severity} {n}", "other", severity)
+    return report.as_dict()
 
-    because = choose(exam(2026, 5), [exam(year, 90) for year in years]).none_because
-    assert doubts(Report([replace(MADE, unguided_because=because)]).as_dict()) == [because] * is_doubtful
+
+def test_the_worst_finding_comes_first_and_a_note_is_no_warning():
+    report = report_with("note", "warning", "severe")
+    assert doubts(report) == ["severe 2", "warning 1", "note 0"]
+    assert (report["warnings"], report["is_suspect"]) == (["severe 2", "warning 1"], True)
+
+
+def test_the_index_ranks_by_severity(tmp_path):
+    reports = {
+        "scan-fine": report_with(),
+        "scan-notes": report_with("note", "note", "note"),
+        "scan-warning": report_with("warning"),
+        "scan-both": report_with("note", "warning"),
+        "scan-failed": None,
+        "scan-suspect": report_with("severe"),
+    }
+    write_index(tmp_path / "index.html", [Row(name, report, None, None) for name, report in reports.items()])
+    assert sorted(reports, key=(tmp_path / "index.html").read_text().index) == [*reports][::-1]
 
 
 def test_an_index_needs_no_pytorch():

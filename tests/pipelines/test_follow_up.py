@@ -204,13 +204,6 @@ def test_separate_reference_lines_of_another_contrast_are_guided_as_well(store_w
     np.testing.assert_allclose(other_transform, transform, atol=0.15)
 
 
-@pytest.mark.parametrize(("rate", "warns"), [(4, False), (6, True)])
-def test_a_high_rate_without_a_centre_is_warned_of(tmp_path, rate, warns):
-    scan = visit(tmp_path / "scan.h5", 7, grid=axial_grid(1, pixel_mm=2))
-    with_separate_reference(scan, scan.path, scan.truth.data, acceleration=rate)
-    assert any("residual aliasing" in warning for warning in reconstruct(scan.path).report.warnings) == warns
-
-
 def test_a_prior_half_a_slice_off_does_not_depend_on_its_slices_phases(tmp_path):
     grid, protocol = axial_grid(8, pixel_mm=1.3), Protocol(n_coils=8)
     now = visit(
