@@ -36,18 +36,20 @@ class PriorArchive:
                     _keep_if_first(item, firsts)
             yield item
         if subject and firsts:
-            context.delivery.afterwards(lambda: self._store(firsts.values(), subject, context))
+            context.delivery.afterwards(lambda: self._store([*firsts.values()], subject, context))
 
-    def _store(self, volumes: Iterable[list[Reconstruction]], subject: str, context: Context) -> None:
+    def _store(self, volumes: list[list[Reconstruction]], subject: str, context: Context) -> None:
         from gadgets.steps.prior_archive import archive
 
-        if objection := self._objection(context.report.findings):
+        if objection := self._objection(volumes, context.report.findings):
             context.report.warn(f"not stored as a prior, as {objection}", "not-stored")
             return
         for parts in volumes:
             archive(parts, subject, context)
 
-    def _objection(self, findings: list[Finding]) -> str | None:
+    def _objection(self, volumes: list[list[Reconstruction]], findings: list[Finding]) -> str | None:
+        if not all(part.is_checked for parts in volumes for part in parts):
+            return "ImageCheck has not judged the image; it must come first, and needs the solver's fit"
         if is_suspect(finding for finding in findings if finding.kind != "cut-short"):
             return "the image may be wrong"
         if any(finding.kind == "cut-short" for finding in findings) and not self.even_if_cut_short:

@@ -30,9 +30,11 @@ class SlabJoining:
             if len(slabs) > 1 and (volume := join_slabs([slab.volume for slab in slabs])):
                 frame = replace(slabs[0].frame, recon_grid=volume.grid)
                 top = max(slab.full_scale or 0 for slab in slabs) or None
-                yield replace(
+                whole = replace(
                     slabs[0], volume=volume, frame=frame, provenance=_provenance(slabs), full_scale=top
                 )
+                # The first slab's fit says nothing of the others, so slabs are checked before they join.
+                yield replace(whole, fit=None) if isinstance(whole, Reconstruction) else whole
             else:
                 yield from slabs
 

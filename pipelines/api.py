@@ -64,7 +64,7 @@ def reconstruct(
         shown = Page(Path(page), Path(scan), pipeline)
         chain = shown.watched
     with open_scan(scan) as source:
-        header = replace(source.header, date=date) if date else source.header
+        header = replace(source.header, date=date, study_date=date) if date else source.header
         context = make_context(
             header, store, subject, device, progress, is_live=False, ids_may_differ=ids_may_differ
         )

@@ -11,7 +11,6 @@ from pydantic import PlainSerializer, PlainValidator
 
 from lggs_core.geometry import Grid
 from prior_store.contrast import Contrast
-from prior_store.dates import usable_date as usable_date
 from prior_store.identity import Identity
 
 NOT_YET = dt.datetime.max.replace(tzinfo=dt.UTC)

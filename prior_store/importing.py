@@ -25,9 +25,9 @@ def import_images(
     if not path.exists():
         raise LggsError("the file or folder to import does not exist")
     if path.is_file() and path.name.lower().endswith((".nii", ".nii.gz")):
-        found = [Found("the image", read_exam(path))]
+        found = [Found("the image", read_exam(path, date))]
     else:
-        found = read_dicom(path, note)
+        found = read_dicom(path, note, date)
     if not found:
         raise LggsError("none of these series can be a prior")
     if date and len({each.exam.info.date for each in found} - {None}) > 1:

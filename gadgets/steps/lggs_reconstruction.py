@@ -47,7 +47,8 @@ class Reconstructor:
     def _alone(self, problem: Problem, encoded: Encoded, context: Context) -> Iterator[Reconstruction]:
         measurement, blurred = encoded.measurement, encoded.preview.volume.data
         if is_fully_sampled(measurement.kspace.mask):
-            provenance = unguided_provenance(measurement, "coil combination", "fully sampled")
+            because = "cut short" if context.report.is_cut_short else "fully sampled"
+            provenance = unguided_provenance(measurement, "coil combination", because)
             return finish(combine_coils(problem), measurement, provenance, blurred, is_completed=False)
         provenance = unguided_provenance(measurement, "unguided network", encoded.unguided_because)
         provenance = replace(provenance, weights=self.unguided.name)

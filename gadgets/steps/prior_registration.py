@@ -20,6 +20,7 @@ from lggs_core.inference import run_networks
 from lggs_core.kspace import to_volume
 from lggs_core.network.model import Network
 from lggs_core.normalisation import normalise_prior
+from lggs_core.plausible import check_plausible
 from lggs_core.registration import SAME_HEAD, match_score, register, register_voxel_grids, resample
 from lggs_core.volume import Preview, Volume
 from prior_store.choice import LONG_CHAIN, Candidate
@@ -92,6 +93,10 @@ def _guide(
 ) -> tuple[Tensor, Tensor, PriorUse] | str:
     """The exam on the scan's grid and where it reaches, (z, y, x) each, and how it fitted; or why not."""
     info = candidate.info
+    try:
+        check_plausible(info.grid)  # registration takes memory by the millimetre
+    except LggsError as error:
+        return f"exam {info.id} cannot be registered: {error}"
     exam = store.load(info)
     prior = Volume(torch.tensor(exam.image), exam.grid)
     # Only a rigid fit lines up the cortex well enough to tell whose it is, whichever method guides.

@@ -106,22 +106,19 @@ def send(
     if subject is not None:
         parameters["subject"] = checked_subject(subject)
 
-    said = [""]
-
     def show(level: str, text: str) -> None:
         if level == "WARNING" and text.startswith(f"{SUSPECT}: "):
             typer.secho(printable(text), fg="red", bold=True, err=True)
         elif level == "WARNING":
             warn(text)
         elif level == "INFO":
-            said.append(text)
             typer.echo(printable(text))
 
     try:
         with open_scan(scan) as source:
             first, readouts = opening(source, pipeline, parameters), timed_readouts(source, pace, duration)
             if images := list(exchange((host, port), first, readouts, show)):
-                for warning in save_received(images, output, kind, source, subject, said[-1]):
+                for warning in save_received(images, output, kind, source, subject):
                     warn(warning)
     except LggsError as error:
         raise LggsError(f"{scan}: {error}") from error

@@ -19,6 +19,7 @@ from pipelines.cohort.job import Job
 from pipelines.cohort.plan import Scan
 from pipelines.cohort.record import Filing, Made, Place, Record, Stored, exams_from, name_of, stamp_of
 from pipelines.cohort.spec import loaded
+from pipelines.outputs.earlier import check_own_result
 from prior_store.choice import acquired_before
 from prior_store.exam import NOT_YET, ExamInfo
 from prior_store.store import PriorStore
@@ -73,6 +74,7 @@ def visit(job: Job, scan: Scan, later: list[Path]) -> Done:
         if each.filing and any(exam.source == each.filing.source for exam in too_new):
             each.withdraw(folder, path, store)
     pages = _clear(made, made_from, job, scan) if made else []
+    check_own_result(scan.path, job.output(scan), job.format)
     record.stamp, record.source = scan.survey.stamp, scan.survey.source
     if owner and not own and not is_removed:
         record.filing = Filing(**place.model_dump())

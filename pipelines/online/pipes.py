@@ -52,7 +52,8 @@ def reconstruct_piped(
         images = run(pipeline, readouts, context)
         if kind is None:
             _write(encode(Id.HEADER, header.xml))
-            for message in as_messages(images, bits_stored(header) if parameters.integers else None):
+            n_bits = bits_stored(header) if parameters.integers else None
+            for message in as_messages(images, n_bits, header.protocol):
                 _write(encode(Id.IMAGE, message.to_bytes()))
             _write(encode(Id.CLOSE))
         else:

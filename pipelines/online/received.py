@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import ismrmrd
@@ -13,7 +13,7 @@ import torch
 from gadgets.context import Context
 from gadgets.findings import Finding
 from gadgets.items import Counters, Frame, Image
-from gadgets.report import PriorUse, Provenance, Report
+from gadgets.report import PriorUse, Provenance
 from lggs_core.errors import LggsError
 from lggs_core.geometry import Grid
 from pipelines.api import make_context
@@ -22,19 +22,11 @@ from pipelines.outputs.files import Format, replacing, with_all_findings, write_
 from pipelines.outputs.mrd import describe, write_messages
 
 
-@dataclass
-class _ServersReport(Report):
-    said: str = ""
-
-    def summary(self) -> str:
-        return self.said
-
-
 def save_received(
-    messages: list[ismrmrd.Image], path: Path, kind: Format, scan: RawFile, subject: str | None, summary: str
+    messages: list[ismrmrd.Image], path: Path, kind: Format, scan: RawFile, subject: str | None
 ) -> list[str]:
     """Returns any warnings of the writer."""
-    context = replace(make_context(scan.header, None, subject, "cpu"), report=_ServersReport(said=summary))
+    context = make_context(scan.header, None, subject, "cpu")
     for block in scan.readouts():  # so that these files say which scan they show
         context.fingerprint.add(block.data.numpy())
     if kind == "mrd":

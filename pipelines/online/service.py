@@ -90,7 +90,7 @@ class Service:
         with self.capacity.admitted(connection):
             meter = Meter(self.capacity, connection)
             images = run(meter.inserted(pipeline), meter.counted(chain([first], readouts)), context)
-            for image in as_messages(images, n_bits):
+            for image in as_messages(images, n_bits, header.protocol):
                 tell("severe")
                 connection.send(encode(Id.IMAGE, image.to_bytes()))
         tell("severe", "warning")

@@ -40,7 +40,8 @@ def write_montage(images: list[Image], path: Path, context: Context) -> None:
         )
     if any(image.is_suspect for image in images):
         figure.suptitle(f"{SUSPECT}: these images may be wrong", color="red", size=16, weight="bold")
-    metadata = {"Description": context.report.summary(), _SOURCE: str(context.fingerprint)}
+    made = " | ".join(dict.fromkeys(image.comment for image in images))
+    metadata = {"Description": made, _SOURCE: str(context.fingerprint)}
     figure.savefig(path, format="png", dpi=DPI, metadata=metadata)
 
 

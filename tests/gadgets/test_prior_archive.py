@@ -106,6 +106,11 @@ def test_slabs_are_joined_where_they_tile(store, offset_mm, depths):
     assert last.provenance.prior.coverage == slabs[1].provenance.prior.coverage * len(depths) / 2
 
 
+def test_an_unchecked_image_is_not_stored(store):
+    report = archive(make_context(store), replace(make_reconstruction(), is_checked=False))
+    assert (report.stored, [finding.kind for finding in report.findings]) == ([], ["not-stored"])
+
+
 def test_a_replay_is_one_exam(store):
     first, second = (archive(make_context(store), make_reconstruction()) for _ in range(2))
     assert first.stored == second.stored == [info.id for info in store.exams("P1")]

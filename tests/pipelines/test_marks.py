@@ -135,7 +135,7 @@ def test_slices_that_were_sent_before_a_finding_are_saved_with_it(tmp_path, n_bi
     early, late = (replace(image, full_scale=1e-7) for image in echoes())
     messages = list(as_messages([early, replace(late, findings=(*late.findings, SEVERE))], n_bits))
     scan = SimpleNamespace(header=Header(xml=XML), readouts=list)
-    save_received(messages, tmp_path / "out.h5", "mrd", scan, None, "")
+    save_received(messages, tmp_path / "out.h5", "mrd", scan, None)
     saved = metas(tmp_path / "out.h5")
     assert len(saved) == 2 * GRID.shape[0]
     for meta in saved:

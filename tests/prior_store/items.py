@@ -60,4 +60,5 @@ def make_reconstruction(grid=GRID, provenance=None, is_3d=False, **counters):
         volume=Volume(torch.from_numpy(make_exam(str(counters), grid=grid).image), grid),
         frame=make_frame(grid, is_3d, **counters),
         provenance=provenance or make_provenance(),
+        is_checked=True,
     )
