@@ -147,7 +147,7 @@ def parse_header(xml: bytes | str) -> Header:
         date_problem=series_date_problem or study_date_problem,
         time_problem=series_time_problem or study_time_problem,
         series_number=_integer(series, "initialSeriesNumber"),
-        protocol=_series_name(series, _word(system, "systemVendor")),
+        protocol=_series_name(series, _text(system, "systemVendor")),
         sequence=_text(sequence, "sequence_type") or _text(series, "sequenceName"),
         vendor=_text(system, "systemVendor"),
         field_strength_t=_number(system, "systemFieldStrength_T"),
@@ -160,6 +160,10 @@ def parse_header(xml: bytes | str) -> Header:
         flip_deg=_numbers(sequence, "flipAngle_deg"),
         encodings=tuple(map(_encoding, root.iterfind("encoding"))),
     )
+
+
+def is_ge(vendor: str | None) -> bool:
+    return bool(re.match(r"ge(hc|ms)?\b|general electric", (vendor or "").lower().replace("_", " ")))
 
 
 def _parse(xml: bytes | str) -> tuple[bytes, Element]:
@@ -189,7 +193,7 @@ def _decode(xml: bytes) -> str:
 def _series_name(series: Element, vendor: str | None) -> str | None:
     """GE's protocol is the whole visit's, such as "Brain pre and post", so it says nothing of one series."""
     protocol, description = _text(series, "protocolName") or "", _text(series, "seriesDescription") or ""
-    if description and (protocol in description or re.match(r"ge(hc|ms)?\b|general electric", vendor or "")):
+    if description and (protocol in description or is_ge(vendor)):
         return description
     return f"{protocol} {description}".strip() or None
 

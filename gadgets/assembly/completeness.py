@@ -5,6 +5,7 @@ Lines of zeros have arrived too: their writer knew of them.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,6 +26,12 @@ def whole_repetitions(lines: Lines, numbers: np.ndarray, layout: Layout, warn: W
     if gap := next(_gaps(lines, first, layout), None):
         warn(f"the scan was cut short: {gap}", "cut-short", "severe")
         return numbers
+    if _may_be_cut(lines, imaging, layout):
+        warn(
+            "the last lines are missing, through partial Fourier or because the scan was cut short; "
+            "the header has no encodingLimits that tell which",
+            "cut-short",
+        )
     n_whole, limit = len(repetitions), layout.encoding.limits.get("repetition")
     if n_whole > 1 and (
         _is_start_of(_keys(lines, last), _keys(lines, first)) or any(_gaps(lines, last, layout))
@@ -80,6 +87,16 @@ def _gaps(lines: Lines, numbers: np.ndarray, layout: Layout) -> Iterator[str]:
         yield "its last row of lines is unfinished"
 
 
+def _may_be_cut(lines: Lines, imaging: np.ndarray, layout: Layout) -> bool:
+    """Whether what passes for partial Fourier lies at the end of the outermost loop, as a cut would."""
+    places = lines.places(imaging)
+    return any(
+        _stops_early(_in_order_of_arrival(steps), replace(axis, is_stated=True), places)
+        for steps, axis in zip(places.T, (layout.partition, layout.phase), strict=True)
+        if axis.size > 1 and not axis.is_stated and _is_linear(steps)
+    )
+
+
 def _places(lines: Lines, numbers: np.ndarray) -> np.ndarray:
     return lines.places(numbers) @ [2**16, 1]
 
@@ -96,12 +113,19 @@ def _in_order_of_arrival(steps: np.ndarray) -> np.ndarray:
     return steps[np.sort(np.unique(steps, return_index=True)[1])]
 
 
+def _is_linear(steps: np.ndarray) -> bool:
+    strides = np.diff(steps)
+    return bool((strides >= 0).all() or (strides <= 0).all())
+
+
 def _stops_early(steps: np.ndarray, axis: Axis, places: np.ndarray) -> bool:
     """Whether the pattern has room for more steps at an end of the planned ones."""
     gaps = np.diff(np.sort(steps))
     if not len(gaps):
         return True
     low, high = steps.min() - axis.planned[0], axis.planned[-1] - steps.max()
+    if low + high <= round(len(axis.planned) / 32):  # whole shots seldom fill a matrix exactly
+        return False
     is_lattice = len(set(gaps) - {1}) <= 3 and gaps.max() in (gaps[0], gaps[-1])
     slack = gaps.max() - 1 if is_lattice else 3 * gaps.max()
     if not _is_rectangular(places):  # the outermost rows of an ellipse or a random pattern may be empty
@@ -109,11 +133,14 @@ def _stops_early(steps: np.ndarray, axis: Axis, places: np.ndarray) -> bool:
     is_usual = any(abs(max(low, high) - n * len(axis.planned) / 8) <= gaps.max() for n in (1, 2, 3))
     if not axis.is_stated and min(low, high) <= slack and is_usual:  # partial Fourier, in eighths
         return False
-    if abs(np.sign(np.diff(steps)).sum()) < len(gaps):
-        return bool(max(low, high) > slack)
-    # A linear order shows where it began, and what is missing there, or equally at both ends, was not meant.
-    before, after = (low, high) if steps[0] < steps[-1] else (high, low)
-    return bool(after > slack and abs(after - before) > min(before, gaps.max()))
+    if _is_linear(steps):
+        # It shows where it began, and what is missing there, or equally at both ends, was not meant.
+        before, after = (low, high) if steps[0] < steps[-1] else (high, low)
+        return bool(after > slack and abs(after - before) > min(before, gaps.max()))
+    # Interleaved shots reach both ends early. A centric order gets there last, so a cut shortens both alike.
+    is_interleaved = np.ptp(steps[: len(steps) // 2]) > 0.75 * np.ptp(steps)
+    is_symmetric = abs(high - low) <= min(low, high, gaps.max())
+    return bool(max(low, high) > slack and not (is_interleaved and is_symmetric))
 
 
 def _is_rectangular(places: np.ndarray) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from gadgets.assembly import refusals, units
 from gadgets.assembly.axes import Warn
 from gadgets.assembly.lines import STEP_1, STEP_2, Lines, groups
-from gadgets.header import Encoding, Header, Limit, Space
+from gadgets.header import Encoding, Header, Limit, Space, is_ge
 from lggs_core.errors import LggsError
 
 LIMITS = {STEP_1: "kspace_encoding_step_1", STEP_2: "kspace_encoding_step_2"}
@@ -16,10 +16,6 @@ AXES = {STEP_2: 0, STEP_1: 1}
 
 def is_siemens(header: Header) -> bool:
     return "siemens" in (header.vendor or "").lower()
-
-
-def is_ge(header: Header) -> bool:
-    return (header.vendor or "").lower().replace("_", " ").split()[:1] in (["ge"], ["gems"], ["gehc"])
 
 
 def standard_encoding(
@@ -48,8 +44,9 @@ def standard_encoding(
     encoding = replace(encoding, encoded=encoded, recon=recon)
 
     if _has_partitions_as_slices(lines, numbers, encoding):
-        return _as_partitions(lines, numbers, encoding, is_ge(header), warn)
-    if is_ge(header):  # its converter gives the thickness as encoded, and the spacing as reconstructed
+        return _as_partitions(lines, numbers, encoding, is_ge(header.vendor), warn)
+    if is_ge(header.vendor) and not np.ptp(lines.counter(STEP_2, numbers)):
+        # For slices, its converter gives the thickness as encoded, and the spacing as reconstructed.
         return replace(encoding, recon=_along(recon, 0, recon.matrix[0], encoded.fov_mm[0]))
     return encoding
 
@@ -89,7 +86,7 @@ def _has_partitions_as_slices(lines: Lines, numbers: np.ndarray, encoding: Encod
 
 
 def _as_partitions(
-    lines: Lines, numbers: np.ndarray, encoding: Encoding, is_ge: bool, warn: Warn
+    lines: Lines, numbers: np.ndarray, encoding: Encoding, from_ge: bool, warn: Warn
 ) -> Encoding:
     """Each partition has the position of the slice of its number, and the header may give one's thickness."""
     heads, n = lines.heads, encoding.encoded.matrix[0]
@@ -100,7 +97,7 @@ def _as_partitions(
     step = (heads["position"][last] - heads["position"][first]) / np.ptp(counters)
     spacing, depth = float(np.linalg.norm(step)), encoding.encoded.fov_mm[0]
     recon = encoding.recon
-    if is_ge or abs(spacing - depth) < abs(spacing * n - depth):
+    if from_ge or abs(spacing - depth) < abs(spacing * n - depth):
         depth = n * (depth or spacing)
         recon = _along(recon, 0, recon.matrix[0], depth)
     if spacing and abs(spacing * n - depth) > 0.02 * depth:

@@ -146,14 +146,26 @@ class LineCollector:
             self._add_alike(heads[members], data)
 
     def mix_coils(self, matrix: Tensor) -> None:
-        """Apply a (coil, coil) matrix to the lines so far."""
+        """Apply a (coil, coil) matrix to the lines so far.
+
+        Most are no longer held as stored, so their powers follow the gain of the placed line.
+        """
         matrix = matrix.conj() if self._conjugate else matrix
-        for chunk in (*self._chunks, *self._with_peaks.values()):
+        first = 0
+        for n, chunk in enumerate(self._chunks):
             if chunk.shape[-2] != len(matrix):
                 raise LggsError(
                     "a gadget after NoiseWhitening changed the coils, so late noise cannot whiten them"
                 )
+            before = _power(chunk).sum(1, dtype=float, keepdims=True)
             chunk.copy_(matrix @ chunk)
+            gain = _power(chunk).sum(1, dtype=float, keepdims=True) / np.where(before > 0, before, 1)
+            self._powers[n] = (gain * self._powers[n]).astype(np.float32)
+            for row in range(len(chunk)):
+                if (samples := self._with_peaks.get(first + row)) is not None:
+                    samples.copy_(matrix @ samples)
+                    self._powers[n][row] = _power(samples[None])[0]
+            first += len(chunk)
 
     def finish(self) -> Lines | None:
         """Hand the lines over. None for a noise measurement."""
@@ -214,6 +226,6 @@ class LineCollector:
 
 def _power(data: Tensor) -> np.ndarray:
     """(line, coil, sample) to (line, sample)."""
-    parts = torch.view_as_real(data).flatten(2).numpy()
+    parts = torch.view_as_real(data.resolve_conj()).flatten(2).numpy()
     squares = np.einsum("lcs,lcs->ls", parts, parts)
     return squares[:, ::2] + squares[:, 1::2]

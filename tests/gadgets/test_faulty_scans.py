@@ -18,6 +18,7 @@ from tests.scan_forms import (
     ALL,
     CALIBRATION,
     COMPLETE,
+    LIMITS_1,
     STEP_1,
     error,
     folded,
@@ -104,6 +105,29 @@ def test_a_cut_is_found_in_any_loop_and_order(form, assemble):
         assert "cut-short" in assemble(scan[:n_kept])[1], n_kept
 
 
+@pytest.mark.parametrize("has_limits", [True, False])
+@pytest.mark.parametrize(
+    ("size", "first", "last", "n_shots"), [(256, 1, 255, 15), (80, 1, 78, 6), (80, 4, 75, 8), (80, 0, 78, 1)]
+)
+def test_whole_shots_need_not_fill_the_matrix(size, first, last, n_shots, has_limits, tmp_path):
+    scan = lines(matrix=(1, size, 96), n_coils=1)[first : last + 1]
+    scan = ordered(scan, (scan.counter(STEP_1) - first) % n_shots, scan.counter(STEP_1))
+    _, report = run(scan if has_limits else scan.with_xml(LIMITS_1, ""), tmp_path, [KSpaceAssembly()])
+    assert not report.findings
+
+
+@pytest.mark.parametrize(
+    ("kept", "n_averages", "is_doubtful"),
+    [*((slice(n), 1, True) for n in (25, 30, 35)), (slice(10, 40), 1, False), (slice(30), 2, False)],
+)
+def test_without_limits_partial_fourier_at_the_very_end_may_be_a_cut(kept, n_averages, is_doubtful, tmp_path):
+    scan = lines(n_averages=n_averages).with_xml(LIMITS_1, "")
+    _, report = run(scan[np.isin(scan.counter(STEP_1), np.arange(40)[kept])], tmp_path, [KSpaceAssembly()])
+    assert [(each.kind, each.severity) for each in report.findings] == [
+        ("cut-short", "warning")
+    ] * is_doubtful
+
+
 @pytest.mark.parametrize("form", ["averages", "echoes"])
 def test_a_cut_between_two_passes_is_found_by_the_limits(form, assemble):
     assert assemble(WHOLE[form]()[:40])[1] == {"cut-short"}
@@ -152,6 +176,18 @@ def test_spikes_are_repaired_alike_in_blocks_of_any_size(protocol, tmp_path):
     assert [(each.kind, each.severity) for each in report.findings] == [("samples", "warning")]
 
 
+@pytest.mark.parametrize("vendor", ["Siemens", "other"])
+@pytest.mark.parametrize("has_spike", [True, False], ids=["a spike", "unlabelled averages"])
+def test_noise_that_comes_last_changes_no_verdict(has_spike, vendor, tmp_path):
+    scan = simulate(vendor=vendor, n_averages=1 if has_spike else 2).with_heads(average=0)
+    scan = with_spikes(scan, (21, ALL, 70, 0.3)) if has_spike else scan
+    (early,), expected = run(scan, tmp_path)
+    (late,), report = run(scan[16:] + scan[:16], tmp_path, block_size=8)
+    assert [each.severity for each in expected.findings] == ["warning"]
+    assert [each for each in report.findings if each.kind != "noise"] == list(expected.findings)
+    assert (late.kspace.samples - early.kspace.samples).norm() < 1e-3 * early.kspace.samples.norm()
+
+
 def test_the_peaks_of_a_grid_phantom_are_no_spikes():
     y, x = np.indices((64, 64))
     noise = np.random.default_rng(0).normal(0, 0.01, (64, 64))
@@ -180,9 +216,16 @@ def test_ge_partitions_run_the_way_their_positions_do(tmp_path):
     assert volume.frame.slice_thickness_mm == pytest.approx(4.5)
 
 
+def test_ge_partitions_with_their_own_counter_keep_their_oversampling(assemble):
+    scan = lines(small_3d(vendor="GE", recon_matrix=(24, 36, 40), recon_fov_mm=(108, 144, 160)))
+    (volume,), severe = assemble(scan)
+    assert (volume.frame.slice_thickness_mm, severe) == (4.5, set())
+
+
+@pytest.mark.parametrize("vendor", ["GE MEDICAL SYSTEMS", "GE_MEDICAL", "General Electric"])
 @pytest.mark.parametrize("n_partitions", [1, 6], ids=["2D", "3D, transformed along z already"])
-def test_ge_slices_have_the_encoded_thickness(n_partitions, assemble):
-    scan = lines(vendor="GE MEDICAL SYSTEMS", offsets_mm=range(-15, 15, 5), recon_fov_mm=(5, 160, 192))
+def test_ge_slices_have_the_encoded_thickness(n_partitions, vendor, assemble):
+    scan = lines(vendor=vendor, offsets_mm=range(-15, 15, 5), recon_fov_mm=(5, 160, 192))
     (volume,), severe = assemble(scan.with_xml("<z>1</z>", f"<z>{n_partitions}</z>"))
     assert (volume.frame.slice_thickness_mm, volume.frame.grid.shape[0], severe) == (4, 6, set())
 
