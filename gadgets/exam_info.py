@@ -13,7 +13,8 @@ from prior_store.exam import ExamInfo, visit_hashes
 from prior_store.identity import Identity
 from prior_store.subjects import without_identifiers
 
-_OF_THE_IMAGE = ("geometry", "cut-short", "samples", "calibration", "fold-over", "aliasing", "misfit")
+_OF_THE_IMAGE = ("geometry", "cut-short", "calibration", "aliasing", "misfit")
+"""Warnings of these kinds leave a doubt, unlike one that spikes or fold-over were dealt with."""
 
 
 def identity_of(context: Context) -> Identity:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from prior_store.labels import SUSPECT
+
 Kind = Literal[
     "header",  # it disagrees with the data, or is not plausible
     "geometry",  # where the image lies in the patient, or its left and right
@@ -16,6 +18,7 @@ Kind = Literal[
     "misfit",  # the image does not explain the measured lines
     "identity",  # whose scan it is
     "prior",
+    "mismatch",  # a prior failed the anatomy check
     "store",  # it could not be read or written
     "not-stored",  # the scan was kept out of the store on purpose
     "output",
@@ -26,8 +29,6 @@ Kind = Literal[
 Severity = Literal["note", "warning", "severe"]
 """A note is for reports alone. A warning is printed too, and goes into the images' comments. A severe finding
 means that the image may be wrong: it is marked as `SUSPECT`, and never stored."""
-
-SUSPECT = "SUSPECT"
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,16 @@ def worst_first(findings: Iterable[Finding]) -> list[Finding]:
 def warnings_of(findings: Iterable[Finding]) -> list[str]:
     """The sentences that are more than notes, the severe ones first."""
     return [finding.sentence for finding in worst_first(findings) if finding.severity != "note"]
+
+
+def labelled(findings: Iterable[Finding]) -> list[str]:
+    """The warnings as an image's reader is shown them."""
+    labels = {"severe": SUSPECT, "warning": "WARNING"}
+    return [
+        f"{labels[each.severity]}: {each.sentence}"
+        for each in worst_first(findings)
+        if each.severity in labels
+    ]
 
 
 def is_suspect(findings: Iterable[Finding]) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from gadgets.findings import SUSPECT, Finding, is_suspect, warnings_of, worst_first
+from gadgets.findings import Finding, is_suspect, labelled, warnings_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -238,7 +238,4 @@ class Image:
     @property
     def comment(self) -> str:
         """Warnings come first, because viewers show only the start of a comment."""
-        labels = {"severe": SUSPECT, "warning": "WARNING"}
-        said = (each for each in worst_first(self.findings) if each.severity in labels)
-        warnings = (f"{labels[each.severity]}: {each.sentence}" for each in said)
-        return ". ".join([*warnings, self.provenance.summary()])
+        return ". ".join([*labelled(self.findings), self.provenance.summary()])

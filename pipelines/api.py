@@ -47,7 +47,7 @@ def reconstruct(
     """Do what `lggs recon` does for one ISMRMRD file. Bad input raises `LggsError` and writes nothing.
 
     `date` replaces the header's. `page` names an HTML file to show the scan and how it was made.
-    With `ids_may_differ`, the header's birth date and sex are neither compared with the subject's nor kept.
+    With a `subject` and `ids_may_differ`, the header's birth date and sex are neither compared nor kept.
     """
     if date and not usable_date(date):
         raise LggsError("the date is a placeholder, or from before MRI, so it cannot put visits in order")
@@ -97,7 +97,7 @@ def make_context(
         header=header,
         store=PriorStore(Path(store) if store else None),
         subject=named or in_header,
-        ids_may_differ=ids_may_differ,
+        ids_may_differ=ids_may_differ and bool(named),  # one can vouch only for a subject that one names
         device=pick_device(device),
         progress=progress,
         is_live=is_live,

@@ -41,10 +41,8 @@ def run_demo(folder: Path, device: str, progress: Progress) -> dict[str, Score]:
     now = head.sample(axial_grid(8))
     follow_up = acquire(now, FOLLOW_UP)
     first, second = folder / "visit1.h5", folder / "visit2.h5"
-    write_scan(
-        first, acquire(before, Protocol(seed=1)), before.grid, Protocol(), "demo", dt.date(2026, 1, 12)
-    )
-    write_scan(second, follow_up, now.grid, FOLLOW_UP, "demo", dt.date(2026, 7, 13))
+    write_scan(first, acquire(before, Protocol(seed=1)), before.grid, Protocol(), "P1", dt.date(2026, 1, 12))
+    write_scan(second, follow_up, now.grid, FOLLOW_UP, "P1", dt.date(2026, 7, 13))
 
     with TemporaryDirectory() as store:
         (prior,) = reconstruct(first, store=store, device=device, progress=progress).images

@@ -141,8 +141,8 @@ def _drawbacks(scan: ExamInfo, exam: ExamInfo) -> dict[str, bool]:
     return {
         "covers little of the scan": _is_thin(scan, exam),
         "may differ in contrast agent": bool(has_agent(exam.contrast)) != bool(has_agent(scan.contrast)),
-        "drew a warning": exam.is_doubtful,
         "is highly accelerated": is_accelerated,
+        "drew a warning": exam.is_doubtful,
         "ends a long guided chain": is_accelerated and exam.generation >= LONG_CHAIN,
     }
 

@@ -26,8 +26,10 @@ def remove_spikes(lines: Lines, numbers: np.ndarray, is_separate: np.ndarray, wa
         suspects = np.flatnonzero(np.isin(alike, [*lines.with_peaks]))
         if not len(suspects) or len(alike) < 4 or len(lines.form_of(alike[0]).valid) < 2 * spikes.FLANK.stop:
             continue
-        error = 0.0
-        found = spikes.find(lines.power(alike), lines.places(alike), suspects)
+        error, form = 0.0, lines.form_of(alike[0])
+        found = spikes.find(
+            lines.power(alike), lines.places(alike), suspects, form.echo_sample - form.valid.start
+        )
         for number, is_spike in zip(alike[suspects], found, strict=True):
             if is_spike.any():
                 samples, left = spikes.repair(lines.with_peaks[number].numpy(), is_spike)

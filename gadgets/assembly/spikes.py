@@ -27,14 +27,14 @@ def has_peak(power: np.ndarray) -> np.ndarray:
     return (power > RATIO * flank_level(power)).any(1)
 
 
-def find(power: np.ndarray, places: np.ndarray, suspects: np.ndarray) -> np.ndarray:
+def find(power: np.ndarray, places: np.ndarray, suspects: np.ndarray, stated_echo: int) -> np.ndarray:
     """(suspect, sample), bool: the spikes in the lines `suspects` of one slice or slab.
 
     `power` is (line, sample), and `places` (line, 2) are the encoding steps. An object's own peaks reach into
     the lines nearby, or else, as in a grid phantom, recur on the opposite side of k-space.
     """
     n_lines, n_samples = power.shape
-    centre_line, centre_sample = _centre(power)
+    centre_line, centre_sample = _centre(power, places, stated_echo)
     own = power[suspects]
     nearby, opposite = np.zeros_like(own), np.zeros_like(own)
     for outer in range(2 if np.ptp(places[:, 0]) else 1):
@@ -86,14 +86,19 @@ def repair(samples: np.ndarray, is_spike: np.ndarray) -> tuple[np.ndarray, float
     return line.astype(np.complex64), error
 
 
-def _centre(power: np.ndarray) -> tuple[int, int]:
+def _centre(power: np.ndarray, places: np.ndarray, stated_echo: int) -> tuple[int, int]:
     """The line and sample of the echo, which unlike a spike stands on a broad base."""
     lines = np.argsort(power.sum(1))[-256:]
     n = power.shape[1] - FLANK[0]
     base = np.minimum.reduce([power[lines, start : start + n] for start in range(FLANK[0] + 1)])
     line = base.sum(1).argmax()
     start = int(base[line].argmax())
-    return int(lines[line]), start + int(power[lines[line], start : start + FLANK[0] + 1].argmax())
+    centre = int(lines[line]), start + int(power[lines[line], start : start + FLANK[0] + 1].argmax())
+    # A head with a dark skull can give a narrow echo, and its broadest line a few steps away.
+    is_near = (abs(places - places[centre[0]]) <= np.ptp(places, axis=0) / 6).all(1)
+    is_broad = RATIO * np.maximum(np.roll(power, 1, 1), np.roll(power, -1, 1)) > power
+    stated = power * (is_near[:, None] & is_broad & (abs(np.arange(power.shape[1]) - stated_echo) <= 2))
+    return divmod(int(stated.argmax()), power.shape[1]) if stated.max() > power[centre] else centre
 
 
 def _widened(values: np.ndarray, reach: int) -> np.ndarray:

@@ -7,6 +7,7 @@ from gadgets.exam_info import describe_image, identity_of
 from gadgets.items import Reconstruction
 from gadgets.parts import whole_reconstructions
 from lggs_core.errors import LggsError
+from prior_store.identity import Identity
 from prior_store.store import Exam, OtherPersonError, filed_twice
 
 _ALIKE = 0.95
@@ -16,9 +17,13 @@ _ALIKE = 0.95
 def archive(parts: list[Reconstruction], subject: str, context: Context) -> None:
     whole = whole_reconstructions(parts)[0]
     exam = Exam(whole.volume.data.numpy(force=True), describe_image(whole.frame, whole.provenance, context))
+    # It may be a stranger's, whose birth date would then lock the real subject out.
+    is_unmatched = not whole.provenance.prior and any(
+        each.kind == "mismatch" for each in context.report.findings
+    )
     try:
         known = {info.id for info in context.store.exams(subject, warn=lambda problem: None)}
-        info = context.store.add(subject, exam, identity_of(context))
+        info = context.store.add(subject, exam, Identity() if is_unmatched else identity_of(context))
         if info.id in known and not _look_alike(context.store.load(info), exam):
             context.report.warn(
                 "the store keeps an earlier, very different reconstruction of this scan; to replace it, "

@@ -44,7 +44,7 @@ def first_usable(
     refusals: list[str] = []
     for candidate in item.candidates:
         context.progress("Registration", 0, 1)
-        kind: Kind = "prior"
+        kind: Kind = "mismatch"
         try:
             outcome = context.once(_guide, candidate, context.store, preview, method)
         except LggsError as unreadable:

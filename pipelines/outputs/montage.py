@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from PIL.Image import open as open_picture
 
 from gadgets.context import Context
-from gadgets.findings import SUSPECT, worst_first
+from gadgets.findings import SUSPECT, labelled
 from gadgets.items import Image
 from prior_store.upright import side, upright
 
@@ -68,6 +68,4 @@ def _panel(image: Image, most: int) -> tuple[np.ndarray, float, tuple[str, str]]
 def _caption(image: Image) -> list[str]:
     counters = [f"{name} {value}" for name, value in vars(image.frame.counters).items() if value]
     title = f"{', '.join([image.series, *counters])}: {image.provenance.summary()}"
-    labels = {"severe": SUSPECT, "warning": "Warning"}
-    said = (each for each in worst_first(image.findings) if each.severity in labels)
-    return [title, *(f"{labels[each.severity]}: {each.sentence}" for each in said)]
+    return [title, *labelled(image.findings)]

@@ -11,6 +11,8 @@ from gadgets.context import Context
 from gadgets.header import parse_header
 from gadgets.items import Readouts
 from gadgets.kspace_assembly import KSpaceAssembly
+from lggs_core.fourier import fft
+from lggs_core.simulation.head import Head, axial_grid
 from prior_store.store import PriorStore
 from tests.gadgets.front import magnitude, run
 from tests.raw_scans import Protocol, simulate, three_d
@@ -200,8 +202,16 @@ def test_the_peaks_of_a_grid_phantom_are_no_spikes():
         ** 2
     )
     power[5, 9] = power.max()
-    found = spikes.find(power, np.stack([0 * y[:, 0], y[:, 0]], 1), np.arange(64))
+    found = spikes.find(power, np.stack([0 * y[:, 0], y[:, 0]], 1), np.arange(64), 32)
     assert np.argwhere(found).tolist() == [[5, 9]]
+
+
+@pytest.mark.parametrize("rate", [2, 3, 4, 6])
+def test_a_narrow_echo_on_a_lattice_is_no_spike(rate):
+    power = (fft(Head().sample(axial_grid(1, pixel_mm=1.3)).data[0]).abs() ** 2).numpy()
+    steps = np.arange(len(power) // 2 % rate, len(power), rate)
+    places = np.stack([0 * steps, steps], 1)
+    assert not spikes.find(power[steps], places, np.arange(len(steps)), power.shape[1] // 2).any()
 
 
 def test_each_edge_of_a_siemens_readout_shows_its_own_side(assemble):

@@ -75,7 +75,7 @@ def test_the_storing_waits_for_the_delivery_and_heeds_what_it_finds(store):
     with pytest.raises(ZeroDivisionError):
         deliver(lambda report: 1 / 0)
     assert deliver(lambda report: report.warn("mirrored", "geometry", "severe")) == []
-    assert deliver(lambda report: report.warn("a spike", "samples")) == [store.exams("P1")[0].id]
+    assert deliver(lambda report: report.warn("faint ghosts", "misfit")) == [store.exams("P1")[0].id]
     assert store.exams("P1")[0].is_doubtful
 
 
@@ -109,6 +109,15 @@ def test_slabs_are_joined_where_they_tile(store, offset_mm, depths):
 def test_an_unchecked_image_is_not_stored(store):
     report = archive(make_context(store), replace(make_reconstruction(), is_checked=False))
     assert (report.stored, [finding.kind for finding in report.findings]) == ([], ["not-stored"])
+
+
+@pytest.mark.parametrize(("kind", "is_kept"), [("prior", True), ("mismatch", False)])
+def test_a_scan_that_matched_no_prior_does_not_settle_who_the_subject_is(store, kind, is_kept):
+    context = make_context(store)
+    context = replace(context, header=replace(context.header, patient_sex="F"))
+    context.report.warn("something about the prior", kind)
+    archive(context, make_reconstruction())
+    assert (store.exams("P1")[0].identity.sex is not None) == is_kept
 
 
 def test_a_replay_is_one_exam(store):

@@ -324,7 +324,12 @@ def test_the_index_puts_doubts_first_and_links_to_any_name(browser, guided, tmp_
     pages = [shutil.copy(guided[0], tmp_path / f"{name}.html") for name in names]
     rows = [
         Row(names[0], fine, None, pages[0]),
-        Row(names[1], fine | {"warnings": [MARKUP]}, None, pages[1]),
+        Row(
+            names[1],
+            fine | {"findings": [{"kind": "other", "severity": "warning", "sentence": MARKUP}]},
+            None,
+            pages[1],
+        ),
         Row("corrupt", None, MARKUP, None),
     ]
     write_index(tmp_path / "index.html", rows)

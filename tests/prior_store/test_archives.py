@@ -247,3 +247,9 @@ def test_an_unclear_date_is_refused_unless_one_is_given(store, folder, text):
     for path in (folder, save_nifti(folder, AcquisitionDateTime=text)):
         assert "--date" in refusal(store, path)
     assert read_dicom(folder, print, dt.date(2025, 3, 4))[0].exam.info.date == dt.date(2025, 3, 4)
+
+
+def test_a_sidecar_of_another_sex_is_refused(store, folder):
+    imported(store, save_nifti(folder, PatientSex="M"), subject="P1")
+    with pytest.raises(LggsError, match="the sex differs"):
+        imported(store, save_nifti(folder, PatientSex="F"), subject="P1")

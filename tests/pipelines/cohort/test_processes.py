@@ -47,7 +47,7 @@ def test_a_crash_or_a_bug_stops_nothing_else_and_a_rerun_makes_up_for_it(cohort,
     assert "1/2/scan.h5: its process was killed" in printed
     assert "2/3/scan.h5: unexpected ZeroDivisionError: a bug" in printed
     assert "4 of 8 scans failed" in printed
-    assert len(PriorStore().all_exams()) == 6  # the two had stored themselves already
+    assert len(PriorStore().all_exams()) == 4  # an exam waits for its result
 
     assert "2 of 8 scans failed" in lggs("recon -o out --jobs 1", *arguments, fails=True)
     assert pixels_in(tmp_path / "out") == pixels

@@ -11,7 +11,7 @@ from pipelines.cohort import survey
 
 @dataclass(frozen=True)
 class Trap:
-    """Fails on request, after its scan is stored and before the result is written."""
+    """Fails on request, after its images are made and before the result is written."""
 
     takes = (Image,)
     gives = (Image,)
