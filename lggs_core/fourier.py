@@ -1,5 +1,6 @@
 """Centred, unitary Fourier transforms: sample N//2 is the origin in both domains, N odd or even."""
 
+from functools import lru_cache
 from itertools import count
 
 import torch
@@ -14,6 +15,19 @@ def fft(image: Tensor, dim: tuple[int, ...] = PLANE) -> Tensor:
 
 def ifft(kspace: Tensor, dim: tuple[int, ...] = PLANE) -> Tensor:
     return torch.fft.fftshift(torch.fft.ifftn(torch.fft.ifftshift(kspace, dim), dim=dim, norm="ortho"), dim)
+
+
+@lru_cache(maxsize=4)
+def centring_ramps(shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """(row, column) each: a and b such that the plain transform of a·x is b·`fft`(x)."""
+
+    def ramp(n: int, origin: int) -> Tensor:
+        return torch.exp(2j * torch.pi * (n // 2) * (torch.arange(n, dtype=torch.float64) - origin) / n)
+
+    rows, columns = shape
+    return ramp(rows, 0).outer(ramp(columns, 0)), ramp(rows, rows // 2).outer(
+        ramp(columns, columns // 2)
+    ).conj().resolve_conj()
 
 
 def convolution_length(n: int) -> int:

@@ -102,7 +102,7 @@ def combine_coils(problem: Problem) -> Iterator[Solution]:
 def _solution(problem: Problem, operator: SenseOperator, image: Tensor, data: Tensor) -> Solution:
     """From an `image` in units of the problem's scale, and the `data` in their own."""
     noise_std = max(problem.noise_std, 1e-6 * problem.scale)
-    residual = operator.residual(image * (problem.scale / noise_std), data.div_(noise_std))
+    residual = operator.residual(image * problem.scale, data, noise_std)
     return Solution((merge_sets(image) * problem.scale).cpu(), residual.cpu())
 
 

@@ -42,7 +42,8 @@ def interior(measured: Tensor) -> Tensor:
 
 def sample_energy(kspace: KSpace, noise_std: float) -> Tensor:
     """(plane, row, column): |y|² over the noise variance, summed over the coils."""
-    energy = [torch.view_as_real(each / noise_std).square_().sum(0).sum(-1) for each in kspace.samples]
+    parts = ((torch.view_as_real(plane) * (1 / noise_std)).square_().sum(0) for plane in kspace.samples)
+    energy = [torch.add(*each.unbind(-1)) for each in parts]
     return KSpace(torch.stack(energy)[:, None], kspace.mask).dense()[:, 0]
 
 

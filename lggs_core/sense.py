@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lggs_core.fourier import PLANE, convolution_length, fft, ifft
+from lggs_core.fourier import PLANE, centring_ramps, convolution_length, fft, ifft
 
 BAND_BYTES = 2**21
 """Of coil images that stay in a core's cache."""
@@ -34,9 +34,16 @@ class SenseOperator:
     def adjoint(self, kspace: Tensor) -> Tensor:
         return _combine(self.maps.conj(), ifft(self.mask[:, None] * kspace))
 
-    def residual(self, image: Tensor, kspace: Tensor) -> Tensor:
-        """(plane, row, column): |y − E x|², summed over the coils."""
-        return torch.view_as_real(self.forward(image).sub_(kspace)).square_().sum(1).sum(-1)
+    def residual(self, image: Tensor, kspace: Tensor, unit: float = 1) -> Tensor:
+        """(plane, row, column): |y − E x|² / unit², summed over the coils.
+
+        Phase ramps centre the transform, since shifting every coil's image would take most of the time.
+        """
+        before, after = (ramp.to(image) / unit for ramp in centring_ramps(tuple(image.shape[2:])))
+        error = torch.fft.fft2(_spread(self.maps, image * before), norm="ortho").addcmul_(
+            kspace, after, value=-1
+        )
+        return torch.add(*torch.view_as_real(error).square_().sum(1).unbind(-1)) * self.mask
 
     def normal(self, image: Tensor) -> Tensor:
         """EᴴE. It is fastest on an image that is stored `by_column`, as its result is."""

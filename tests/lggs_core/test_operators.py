@@ -110,3 +110,15 @@ def test_the_normal_operator_is_the_same_in_bands_and_with_a_large_prime(rows, m
     e, image = operator(rows, 13, 2, True), random(2, 2, rows, 13)
     assert e.maps.nbytes > 3 * 4000
     torch.testing.assert_close(e.normal(image), e.adjoint(e.forward(image)))
+
+
+@pytest.mark.parametrize("shape", [(6, 9), (7, 10)])
+def test_the_residual_is_that_of_the_forward_operator(shape):
+    maps, image = (
+        torch.randn(2, 2, 3, *shape, dtype=torch.cfloat),
+        torch.randn(2, 2, *shape, dtype=torch.cfloat),
+    )
+    operator = SenseOperator(maps, torch.rand(2, shape[0], 1) < 0.5)
+    data = operator.forward(torch.randn_like(image))
+    expected = (data - operator.forward(image)).abs().square().sum(1) / 9
+    torch.testing.assert_close(operator.residual(image, data, 3), expected)
