@@ -24,9 +24,8 @@ class PriorRegistration:
 
     def link(self, chain: Iterable[object]) -> None:
         """A scan with separate reference lines is registered by this chain's unguided image."""
-        object.__setattr__(
-            self, "_solver", next((each for each in chain if isinstance(each, LggsReconstruction)), None)
-        )
+        solvers = (each for each in chain if isinstance(each, LggsReconstruction))
+        object.__setattr__(self, "_solver", next(solvers, None))
 
     def __call__(self, items: Iterable[object], context: Context) -> Iterator[object]:
         from gadgets.steps.prior_registration import first_usable

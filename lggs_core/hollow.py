@@ -34,9 +34,8 @@ def with_estimated_centre(encoding: Encoding, acs: Tensor, is_3d: bool) -> KSpac
     """The measured samples, and estimates in the gaps of the `estimated_block`."""
     kspace = encoding.kspace
     shape = kspace.mask.shape[1:]
-    wanted = resize(torch.ones(estimated_block(shape, is_3d), dtype=torch.bool), shape) & _span(
-        kspace.mask.any(0)
-    )
+    measured = kspace.mask.any(0)
+    wanted = resize(torch.ones(estimated_block(shape, is_3d), dtype=torch.bool), shape) & _span(measured)
     if kspace.mask[:, wanted].all():
         return kspace
     small = tuple(min(n, COARSE_SIZE) for n in shape)
@@ -56,7 +55,7 @@ def with_estimated_centre(encoding: Encoding, acs: Tensor, is_3d: bool) -> KSpac
     mask = kspace.mask | wanted
     anywhere = mask.any(0)
     samples = kspace.samples.new_zeros(*kspace.samples.shape[:2], int(anywhere.sum()))
-    samples[..., kspace.mask.any(0)[anywhere]] = kspace.samples
+    samples[..., measured[anywhere]] = kspace.samples
     samples[..., wanted[anywhere]] += unit * torch.cat([*band.map(gaps)])
     return KSpace(samples, mask)
 
@@ -80,10 +79,8 @@ def _refined(encoding: Encoding, start: Tensor, blurred: Tensor) -> Tensor:
     spectrum = (1 + (row[:, None] ** 2 + column**2) / 9) ** -0.2  # a head's true slope converges too slowly
 
     def solve(planes: slice, operator: SenseOperator) -> Tensor:
-        outline, x = (
-            (tissue[planes] + AIR).to(encoding.device),
-            (tissue[planes] * start[planes]).to(encoding.device),
-        )
+        outline = (tissue[planes] + AIR).to(encoding.device)
+        x = (tissue[planes] * start[planes]).to(encoding.device)
 
         def normal(u: Tensor) -> Tensor:
             return spectrum * fft(outline * operator.normal(outline * ifft(spectrum * u))) + DAMPING * u

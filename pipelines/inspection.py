@@ -103,7 +103,7 @@ def _calibration(volume: Measurement, context: Context) -> str:
     try:
         rows, columns = AcsExtraction().block_of(volume)
     except LggsError as error:
-        context.report.warn(str(error))
+        context.report.warn(str(error), "calibration")
         return "none"
     source = "its own centre" if volume.reference.is_own else "separate, averaged or earlier reference lines"
     return f"{f'{columns}×{rows}' if volume.frame.is_3d else rows} lines from {source}"

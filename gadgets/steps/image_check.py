@@ -80,8 +80,7 @@ def _why_aliased(measurement: Measurement) -> str | None:
         return f"they give the equivalent of {n_views:.1f} independent views along the phase direction"
     if measurement.reference.is_own:
         return None
-    if (
-        share := undetermined_share(block, resize(mask[len(mask) // 2], block.shape[1:]))
-    ) > MOST_UNDETERMINED:
+    share = undetermined_share(block, resize(mask[len(mask) // 2], block.shape[1:]))
+    if share > MOST_UNDETERMINED:
         return f"they leave {share:.0%} of the coarse anatomy open; embed the reference lines"
     return None
