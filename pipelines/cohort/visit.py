@@ -144,7 +144,7 @@ def _stored_out_of_turn(scan: Scan, exams: list[ExamInfo], later: list[Filing | 
 
 def _inputs(job: Job, scan: Scan, priors: list[Path]) -> str:
     header = replace(scan.survey.header, date=scan.entry.date or scan.survey.header.date)
-    context = make_context(header, job.store, None, "cpu", ids_may_differ=scan.ids_may_differ)
+    context = make_context(header, job.store, scan.entry.subject, "cpu", ids_may_differ=scan.ids_may_differ)
     noise = load_noise(scan.survey.n_coils, context)
     inputs = (
         (job.spec.digest, scan.survey.stamp, job.owner(scan), scan.entry.date, bool(scan.entry.subject)),
