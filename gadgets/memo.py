@@ -10,7 +10,7 @@ import numpy as np
 T = TypeVar("T")
 
 N_KEPT = 3
-"""Calls of each function; as many as there are priors to try by default."""
+"""Calls of each function; enough for the priors that are usually tried."""
 
 
 class Memo:

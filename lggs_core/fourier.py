@@ -25,9 +25,9 @@ def centring_ramps(shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
         return torch.exp(2j * torch.pi * (n // 2) * (torch.arange(n, dtype=torch.float64) - origin) / n)
 
     rows, columns = shape
-    return ramp(rows, 0).outer(ramp(columns, 0)), ramp(rows, rows // 2).outer(
-        ramp(columns, columns // 2)
-    ).conj().resolve_conj()
+    before = ramp(rows, 0).outer(ramp(columns, 0))
+    after = ramp(rows, rows // 2).outer(ramp(columns, columns // 2)).conj_physical()
+    return before, after
 
 
 def convolution_length(n: int) -> int:

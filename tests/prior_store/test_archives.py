@@ -22,17 +22,6 @@ from tests.prior_store.scanner import GRID, classic, pixels
 from tests.prior_store.test_importing import imported
 
 
-@pytest.fixture
-def store(tmp_path):
-    return PriorStore(tmp_path / "store")
-
-
-@pytest.fixture
-def folder(tmp_path):
-    (tmp_path / "in").mkdir()
-    return tmp_path / "in"
-
-
 def refusal(store, path):
     notes = []
     with pytest.raises(LggsError) as error:

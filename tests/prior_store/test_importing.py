@@ -17,17 +17,6 @@ from tests.prior_store.exams import assert_same_in_the_patient, dcm2niix, needs,
 from tests.prior_store.scanner import GRID, classic, enhanced, pixels
 
 
-@pytest.fixture
-def store(tmp_path):
-    return PriorStore(tmp_path / "store")
-
-
-@pytest.fixture
-def folder(tmp_path):
-    (tmp_path / "in").mkdir()
-    return tmp_path / "in"
-
-
 def imported(store, path, **options):
     notes = []
     infos = import_images(store, path, note=notes.append, **options)

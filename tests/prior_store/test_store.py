@@ -16,11 +16,6 @@ from prior_store.verify import verify
 from tests.prior_store.exams import GRID, flip_byte, make_exam, oblique_grid
 
 
-@pytest.fixture
-def store(tmp_path):
-    return PriorStore(tmp_path / "store")
-
-
 def test_an_exam_comes_back_exactly(store):
     exam = make_exam(date="2026-01-05", grid=oblique_grid(), contrast=Contrast(tr_ms=500), generation=2)
     store.add("P1", exam)
