@@ -19,8 +19,8 @@ import numpy as np
 from benchmarks import bart
 from benchmarks.online import send, serving
 from benchmarks.speed import command, timed
-from gadgets.context import Context
 from gadgets.items import Encoded
+from gadgets.scan.context import Context
 from lggs_core import metrics
 from lggs_core.espirit import upsample_maps
 from lggs_core.simulation.scanner import Protocol, acquire

@@ -24,8 +24,8 @@ from benchmarks.registration import (
     acquired,
     earlier_visit,
     load,
+    low_res,
     motion,
-    preview,
     render,
     smooth_field,
     ventricles_mm,
@@ -33,7 +33,7 @@ from benchmarks.registration import (
 )
 from lggs_core.geometry import Grid
 from lggs_core.registration import SAME_HEAD, match_score, register
-from lggs_core.volume import Preview, Volume
+from lggs_core.volume import LowResImage, Volume
 
 VOLUME = Protocol((112, 144, 144), (1.6, 1.6, 1.6), is_3d=True, sagittal=True)
 PROTOCOLS = {
@@ -55,7 +55,7 @@ class Trial:
     protocol: str
     kind: str
     prior: Volume
-    scan: Preview
+    scan: LowResImage
 
 
 def mirrored(volume: Volume) -> Volume:
@@ -70,7 +70,7 @@ def placed_like(volume: Volume, other: Volume) -> Volume:
     return Volume(volume.data, Grid.centred(volume.grid.shape, volume.grid.steps_mm, other.grid.centre_mm))
 
 
-def simulated_follow_up(head: Volume, protocol: Protocol, rng: np.random.Generator) -> Preview:
+def simulated_follow_up(head: Volume, protocol: Protocol, rng: np.random.Generator) -> LowResImage:
     """Moved, distorted, with new lesions, a changed contrast curve and a fine texture of its own."""
     centre_mm = ventricles_mm(head) + rng.uniform(-1, 1, 3) * [20, 10, 25]
     transform = motion(rng, centre_mm, max_deg=10, max_mm=30)
@@ -79,16 +79,16 @@ def simulated_follow_up(head: Volume, protocol: Protocol, rng: np.random.Generat
     image = render(head, grid, transform, warp_mm).clamp(min=0) ** rng.uniform(0.7, 1.4)
     image *= 1 + 0.04 * smooth_field(rng, grid.shape, 64)
     image = with_lesions(image, grid, rng, n_lesions=min(8, 1 + grid.shape[0] // 2))
-    return preview(acquired(image, grid, rng), protocol.n_acs, protocol.is_3d)
+    return low_res(acquired(image, grid, rng), protocol.n_acs, protocol.is_3d)
 
 
-def real_follow_up(head: Volume, protocol: Protocol, rng: np.random.Generator) -> Preview:
+def real_follow_up(head: Volume, protocol: Protocol, rng: np.random.Generator) -> LowResImage:
     """The second visit on the nearest grid with the protocol's size and orientation, with new lesions."""
     grid = protocol.grid(ventricles_mm(head))
     tilt = head.grid.directions[::-1].T
     grid = Grid.centred(grid.shape, grid.steps_mm @ (tilt * np.sign(tilt.diagonal())).T, grid.centre_mm)
     image = with_lesions(render(head, grid, np.eye(4)), grid, rng, min(8, 1 + grid.shape[0] // 2))
-    return preview(acquired(image, grid, rng), protocol.n_acs, protocol.is_3d)
+    return low_res(acquired(image, grid, rng), protocol.n_acs, protocol.is_3d)
 
 
 def brain_trials(folder: Path, every: int) -> Iterator[Trial]:

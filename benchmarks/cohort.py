@@ -91,7 +91,7 @@ def _kill_a_busy_worker(cluster: LocalCluster) -> None:
 
 def _recon(manifest: Path, name: str, *options: str, midway: Callable[[], None] | None = None) -> Path:
     out, n_scans = manifest.parent / name, len(manifest.read_text().splitlines()) - 1
-    command = [sys.executable, "-m", "pipelines", "recon", manifest, "-o", out, "--store", out / "store"]
+    command = [sys.executable, "-m", "lggs", "recon", manifest, "-o", out, "--store", out / "store"]
     with subprocess.Popen([*command, *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
         while midway and run.poll() is None and len(list(out.glob("*.nii.gz"))) < n_scans // 2:
             time.sleep(0.05)

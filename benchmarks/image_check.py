@@ -17,8 +17,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gadgets.context import Context
 from gadgets.items import Measurement
+from gadgets.scan.context import Context
 from lggs_core import metrics
 from lggs_core.kspace import KSpace
 from pipelines.api import Result, reconstruct

@@ -22,7 +22,7 @@ from benchmarks.process import status
 from lggs_core.geometry import Grid
 from lggs_core.simulation.head import Head, axial_grid
 from lggs_core.simulation.scanner import Protocol, acquire
-from pipelines.mrd_file import open_scan
+from pipelines.inputs.mrd_file import open_scan
 from pipelines.online.client import Timed, exchange, opening, timed_readouts
 from pipelines.simulated_scan import write_scan
 
@@ -48,7 +48,7 @@ class Timing:
 @contextmanager
 def serving(store: Path, device: str) -> Iterator[Running]:
     options = ["--port", "0", "--pipeline", "lggs", "--store", str(store), "--device", device]
-    command = [sys.executable, "-m", "pipelines", "serve", *options]
+    command = [sys.executable, "-m", "lggs", "serve", *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         assert server.stderr
         try:

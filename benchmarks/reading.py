@@ -18,11 +18,11 @@ import numpy as np
 from ismrmrd.hdf5 import acquisition_dtype
 
 from benchmarks.process import status
-from gadgets.context import Context
 from gadgets.kspace_assembly import KSpaceAssembly
 from gadgets.noise_whitening import NoiseWhitening
+from gadgets.scan.context import Context
 from pipelines.api import reconstruct
-from pipelines.mrd_file import open_scan
+from pipelines.inputs.mrd_file import open_scan
 from prior_store.store import PriorStore
 
 N, N_COILS, RATE, N_REFERENCE, N_NOISE = 256, 32, 4, 24, 64
@@ -58,13 +58,13 @@ def write_scan(path: Path, n_z: int, is_3d: bool) -> None:
     along_z = box_spectra(n_z, 0.8, rng) if is_3d else np.ones((N_COILS, n_z), np.complex64)
 
     records = np.zeros(N_NOISE + len(y), acquisition_dtype)
-    heads = records["head"]
-    heads["number_of_samples"], heads["center_sample"], heads["active_channels"] = 2 * N, N, N_COILS
-    heads["read_dir"], heads["phase_dir"], heads["slice_dir"] = np.eye(3)
-    heads["flags"][:N_NOISE] = 1 << 18
-    heads["idx"]["kspace_encode_step_1"][N_NOISE:] = y
-    heads["idx"]["kspace_encode_step_2" if is_3d else "slice"][N_NOISE:] = z
-    heads["position"][N_NOISE:, 2] = 0 if is_3d else z
+    headers = records["head"]
+    headers["number_of_samples"], headers["center_sample"], headers["active_channels"] = 2 * N, N, N_COILS
+    headers["read_dir"], headers["phase_dir"], headers["slice_dir"] = np.eye(3)
+    headers["flags"][:N_NOISE] = 1 << 18
+    headers["idx"]["kspace_encode_step_1"][N_NOISE:] = y
+    headers["idx"]["kspace_encode_step_2" if is_3d else "slice"][N_NOISE:] = z
+    headers["position"][N_NOISE:, 2] = 0 if is_3d else z
     weights = np.concatenate([np.zeros((N_NOISE, N_COILS), np.complex64), (along_y[:, y] * along_z[:, z]).T])
     with h5py.File(path, "w") as file:
         file["dataset/xml"] = [header(n_z if is_3d else 1).encode()]

@@ -18,9 +18,9 @@ import numpy as np
 import torch
 
 from benchmarks import bart
-from gadgets.context import Context
-from gadgets.finishing import finish, unguided_provenance
+from gadgets.finishing import finish, provenance_of
 from gadgets.items import Centred, Reconstruction
+from gadgets.scan.context import Context
 from lggs_core import metrics
 from lggs_core.fourier import ifft
 from lggs_core.geometry import Grid
@@ -44,16 +44,16 @@ class Sense:
 
     def __call__(self, items: Iterable[object], context: Context) -> Iterator[object]:
         for item in items:
-            if isinstance(item, Centred):
+            if isinstance(item, Centred) and item.batch.planes.start == 0:
                 yield from self._solve(item)
 
     def _solve(self, item: Centred) -> Iterator[Reconstruction]:
-        problem, measurement = item.problem, item.source.measurement
+        problem, measurement = item.problem, item.measurement
         images = problem.encoding.map(
             lambda planes, e: Solution(merge_sets(solve(problem.adjoint(planes, e), e, 30, self.damping)))
         )
-        provenance = unguided_provenance(measurement, "SENSE", "this pipeline uses no prior")
-        return finish(images, measurement, provenance, item.source.preview.volume.data, is_completed=False)
+        provenance = provenance_of(measurement, "SENSE")
+        return finish(images, measurement, provenance, item.low_res.volume.data, is_completed=False)
 
 
 def error(image: np.ndarray, reference: np.ndarray) -> float:

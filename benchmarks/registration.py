@@ -24,7 +24,7 @@ from torch.nn import functional as F
 from lggs_core.fourier import fft, hann, ifft
 from lggs_core.geometry import Grid
 from lggs_core.registration import match_score, register, register_voxel_grids, resample
-from lggs_core.volume import Preview, Volume
+from lggs_core.volume import LowResImage, Volume
 
 AXIAL = np.array([[0, 0, 1], [-1, 0, 0], [0, -1, 0]])
 """Slice, phase and read directions: phase encoding runs from left to right."""
@@ -125,11 +125,11 @@ def acquired(image: Tensor, grid: Grid, rng: np.random.Generator) -> Volume:
     return Volume((image * gain + torch.view_as_complex(noise)) * 10 ** rng.uniform(-4, 4), grid)
 
 
-def preview(scan: Volume, n_acs: int, is_3d: bool = False) -> Preview:
+def low_res(scan: Volume, n_acs: int, is_3d: bool = False) -> LowResImage:
     nz, ny, nx = scan.grid.shape
     window = hann(nz, n_acs) if is_3d else torch.ones(nz), hann(ny, n_acs), torch.ones(nx)
     image = ifft(fft(scan.data, (0, 1)) * window[0][:, None, None] * window[1][:, None], (0, 1))
-    return Preview(Volume(image.abs(), scan.grid), window)
+    return LowResImage(Volume(image.abs(), scan.grid), window)
 
 
 def earlier_visit(head: Volume, protocol: Protocol, rng: np.random.Generator) -> Volume:
@@ -143,7 +143,7 @@ def errors(head: Volume, prior: Volume, protocol: Protocol, rng: np.random.Gener
     truth = motion(rng, centre_mm, max_deg=15, max_mm=30)
     grid = protocol.grid(np.linalg.solve(truth, [*centre_mm, 1])[:3])
     scan = acquired(with_lesions(render(head, grid, truth), grid, rng, 4), grid, rng)
-    found = register(prior, preview(scan, protocol.n_acs, protocol.is_3d)).transform
+    found = register(prior, low_res(scan, protocol.n_acs, protocol.is_3d)).transform
     turn = Rotation.from_matrix(found[:3, :3] @ truth[:3, :3].T)
     return np.degrees(turn.magnitude()), float(np.linalg.norm((found - truth) @ [*grid.centre_mm, 1]))
 
@@ -167,7 +167,7 @@ def pairs(folder: Path) -> None:
     print("| Pair | Rotation | Voxel grids | Rigid, trilinear | Rigid, `resample` |\n|---|---|---|---|---|")
     for pair in sorted(folder.iterdir()):
         prior, later = load(pair / "visit1.nii.gz"), load(pair / "visit2.nii.gz")
-        scan = preview(later, n_acs=24)
+        scan = low_res(later, n_acs=24)
         rigid = register(prior, scan)
         shifted, in_shifted = resample(prior, later.grid, register_voxel_grids(prior, scan).transform)
         moved, in_moved = resample(prior, later.grid, rigid.transform)
@@ -197,7 +197,7 @@ def speed(path: Path) -> None:
     for protocol in (HEAD, HEAD_3D):
         prior = earlier_visit(head, protocol, rng)
         grid, truth = prior.grid, motion(rng, prior.grid.centre_mm, max_deg=8, max_mm=10)
-        scan = preview(acquired(render(head, grid, truth), grid, rng), protocol.n_acs, protocol.is_3d)
+        scan = low_res(acquired(render(head, grid, truth), grid, rng), protocol.n_acs, protocol.is_3d)
         alignment = register(prior, scan)
         times = (
             seconds(register, prior, scan),

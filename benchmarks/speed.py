@@ -19,8 +19,8 @@ from tempfile import TemporaryDirectory
 from benchmarks.online import send, serving, simulate
 from lggs_core.simulation.head import axial_grid
 from pipelines.api import reconstruct
+from pipelines.inputs.mrd_file import open_scan
 from pipelines.loading.loader import SHIPPED
-from pipelines.mrd_file import open_scan
 from pipelines.online.client import timed_readouts
 from pipelines.online.wire import Id, encode, read_messages
 
@@ -32,7 +32,7 @@ SCANS = [  # a grid, the number of coils, and whether it is 3D
     (axial_grid(45, 2, 2), 8, True),
     (axial_grid(160, 1, 1), 32, True),
 ]
-LGGS = [sys.executable, "-m", "pipelines"]
+LGGS = [sys.executable, "-m", "lggs"]
 
 
 def timed(work: Callable[[], object]) -> float:

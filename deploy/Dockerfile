@@ -4,6 +4,7 @@ FROM python:3.11-slim
 
 COPY pyproject.toml README.md LICENSE /src/
 COPY gadgets /src/gadgets
+COPY lggs /src/lggs
 COPY lggs_core /src/lggs_core
 COPY pipelines /src/pipelines
 COPY prior_store /src/prior_store

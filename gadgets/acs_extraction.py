@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-from gadgets.context import Context
 from gadgets.items import Calibrated, Measurement
+from gadgets.scan.context import Context
 from lggs_core.errors import LggsError
 
 FEWEST_LINES = 5
@@ -36,14 +36,14 @@ class AcsExtraction:
 
     def block_of(self, measurement: Measurement) -> tuple[int, int]:
         """The rows and columns of the block."""
-        from lggs_core.sampling import calibration_shape, is_fully_sampled
+        from lggs_core.sampling import calibration_shape
 
         mask = measurement.reference.kspace.mask
         shape = calibration_shape(
-            mask, (self.max_lines, self.max_lines if measurement.frame.is_3d else mask.shape[2])
+            mask, (self.max_lines, self.max_lines if measurement.geometry.is_3d else mask.shape[2])
         )
         # Maps that only combine coils, or that span an axis of a few voxels, can do with fewer lines.
-        fewest = 1 if is_fully_sampled(measurement.kspace.mask) else FEWEST_LINES
+        fewest = 1 if measurement.is_fully_sampled else FEWEST_LINES
         if any(n < min(fewest, size) for n, size in zip(shape, mask.shape[1:], strict=True)):
             raise LggsError(
                 f"the scan lacks calibration data: coil maps need {fewest} adjacent "

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-from gadgets.context import Context
 from gadgets.items import Calibrated, Reconstruction
+from gadgets.scan.context import Context
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -28,10 +28,33 @@ class CompressedSensing:
             raise ValueError(f"n_iterations must be at least 1, got {self.n_iterations}")
 
     def __call__(self, items: Iterable[object], context: Context) -> Iterator[object]:
-        from gadgets.steps.compressed_sensing import reconstruct
-
         for item in items:
             if isinstance(item, Calibrated):
-                yield from reconstruct(item, self.weight, self.n_iterations, context)
+                yield from self._reconstruct(item, context)
             else:
                 yield item
+
+    def _reconstruct(self, item: Calibrated, context: Context) -> Iterator[Reconstruction]:
+        from gadgets.finishing import finish, provenance_of
+        from lggs_core.compressed_sensing import l1_wavelet
+        from lggs_core.espirit import low_resolution_magnitude
+        from lggs_core.inference import Solution
+        from lggs_core.normalisation import intensity_scale
+
+        measurement, kspace = item.measurement, item.measurement.kspace
+        weight, n_iterations = (0, 1) if measurement.is_fully_sampled else (self.weight, self.n_iterations)
+        blurred = low_resolution_magnitude(item.acs, kspace.mask.shape[1:])
+        scale = intensity_scale(blurred) or 1
+        if not measurement.reference.is_own:  # another contrast says nothing of this one's brightness
+            blurred = low_resolution_magnitude(kspace.central(item.acs.shape[2:]), kspace.mask.shape[1:])
+            blurred *= measurement.nominal_acceleration
+
+        def planes() -> Iterator[Solution]:
+            for n, (mask, acs) in enumerate(zip(kspace.mask, item.acs, strict=True)):
+                data = kspace.dense(slice(n, n + 1))[0]
+                image, residual = l1_wavelet(data / scale, mask, acs / scale, weight, n_iterations)
+                yield Solution(scale * image[None], residual[None] * (scale / measurement.noise_std) ** 2)
+                context.progress("Compressed sensing", n + 1, len(item.acs))
+
+        method = "coil combination" if measurement.is_fully_sampled else "L1-wavelet compressed sensing"
+        return finish(planes(), measurement, provenance_of(measurement, method), blurred, is_completed=False)

@@ -3,10 +3,10 @@
 import hashlib
 from dataclasses import replace
 
-from gadgets.context import Context
-from gadgets.header import Header
-from gadgets.items import Frame
-from gadgets.report import Provenance
+from gadgets.items import Geometry
+from gadgets.scan.context import Context
+from gadgets.scan.header import Header
+from gadgets.scan.report import Provenance
 from prior_store.contrast import Contrast, family_of
 from prior_store.dates import usable_date
 from prior_store.exam import ExamInfo, visit_hashes
@@ -14,7 +14,7 @@ from prior_store.identity import Identity
 from prior_store.subjects import without_identifiers
 
 _OF_THE_IMAGE = ("geometry", "cut-short", "calibration", "aliasing", "misfit")
-"""Warnings of these kinds leave a doubt, unlike one that spikes or fold-over were dealt with."""
+"""Warnings of these kinds concern the image, unlike one that spikes or fold-over were dealt with."""
 
 
 def identity_of(context: Context) -> Identity:
@@ -24,9 +24,9 @@ def identity_of(context: Context) -> Identity:
     )
 
 
-def describe_volume(frame: Frame, context: Context) -> ExamInfo:
+def describe_volume(geometry: Geometry, context: Context) -> ExamInfo:
     """What is known before reconstruction. Its `source` is right only once the readouts have ended."""
-    header, counters = context.header, frame.counters
+    header, counters = context.header, geometry.counters
 
     def of_this_contrast(values: tuple[float, ...]) -> float | None:
         return values[min(counters.contrast, len(values) - 1)] if values else None
@@ -34,11 +34,11 @@ def describe_volume(frame: Frame, context: Context) -> ExamInfo:
     return ExamInfo(
         source=str(context.fingerprint),
         volume=f"{counters.contrast}.{counters.phase}.{counters.set}.{counters.stack}",
-        grid=frame.recon_grid,
+        grid=geometry.recon_grid,
         date=usable_date(header.date),
         time=header.time,
         visit=visit_hashes(header.study_uid, header.frame_of_reference_uid),
-        acquisition=_acquisition(frame, context.header),
+        acquisition=_acquisition(geometry, context.header),
         contrast=Contrast(
             protocol=without_identifiers(
                 header.protocol, header.patient_name, header.patient_id, context.subject
@@ -50,14 +50,14 @@ def describe_volume(frame: Frame, context: Context) -> ExamInfo:
             flip_deg=of_this_contrast(header.flip_deg[:1]),
             field_strength_t=header.field_strength_t,
         ),
-        slice_thickness_mm=float(frame.slice_thickness_mm),
+        slice_thickness_mm=float(geometry.slice_thickness_mm),
         distortion_corrected=False,
     )
 
 
-def _acquisition(frame: Frame, header: Header) -> str | None:
+def _acquisition(geometry: Geometry, header: Header) -> str | None:
     """The central line's time stamp tells scans apart; without one, the header must, if it gives any time."""
-    if stamp := int(frame.head["acquisition_time_stamp"]):
+    if stamp := int(geometry.centre_header["acquisition_time_stamp"]):
         when = f"{stamp}"
     elif usable_date(header.date) or header.time:
         when = f"{header.time} {header.measurement_id}"
@@ -66,10 +66,10 @@ def _acquisition(frame: Frame, header: Header) -> str | None:
     return hashlib.sha256(when.encode()).hexdigest()[:16]
 
 
-def describe_image(frame: Frame, provenance: Provenance, context: Context) -> ExamInfo:
+def describe_image(geometry: Geometry, provenance: Provenance, context: Context) -> ExamInfo:
     prior = provenance.prior
     return replace(
-        describe_volume(frame, context),
+        describe_volume(geometry, context),
         method=provenance.method,
         weights=provenance.weights,
         acceleration=float(provenance.effective_acceleration),

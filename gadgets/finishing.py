@@ -6,14 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gadgets.items import Fit, Frame, Measurement, Reconstruction
-from gadgets.report import Provenance
+from gadgets.items import NO_PRIOR, Fit, Geometry, Measurement, Reconstruction
+from gadgets.scan.report import PriorUse, Provenance
 from lggs_core.errors import LggsError
 from lggs_core.inference import Solution
 from lggs_core.kspace import to_volume
 from lggs_core.partial_fourier import complete, complete_planes
 from lggs_core.regrid import to_recon_grid
-from lggs_core.sampling import effective_acceleration
 from lggs_core.volume import Volume
 
 HEADROOM = 4
@@ -34,16 +33,18 @@ def finish(
     has filled in a one-sided mask itself. It never sees the asymmetric echo of a 3D scan, whose planes lie
     across the readout and the slices; such a scan leaves whole.
     """
-    frame, measured = measurement.frame, measurement.kspace.mask.any(0)
+    geometry, measured = measurement.geometry, measurement.kspace.mask.any(0)
     first_slice, top = 0, full_scale(blurred)
-    for planes, residual, _ in [_joined(batches)] if frame.is_3d else batches:
+    for planes, residual, _ in [_joined(batches)] if geometry.is_3d else batches:
         _check_finite(planes)
         if not is_completed:
             planes = complete_planes(planes, measured)
-        volume = on_recon_grid(complete(planes, frame.echo, 0) if frame.is_3d else planes, frame, first_slice)
+        volume = on_recon_grid(
+            complete(planes, geometry.echo, 0) if geometry.is_3d else planes, geometry, first_slice
+        )
         yield Reconstruction(
             volume=volume,
-            frame=frame,
+            geometry=geometry,
             provenance=provenance,
             first_slice=first_slice,
             full_scale=top,
@@ -63,12 +64,12 @@ def full_scale(blurred: Tensor) -> float:
     return HEADROOM * float(peak) or 1
 
 
-def on_recon_grid(planes: Tensor, frame: Frame, first_slice: int = 0) -> Volume:
+def on_recon_grid(planes: Tensor, geometry: Geometry, first_slice: int = 0) -> Volume:
     """All planes of a 3D scan, or those of a 2D scan from `first_slice` on."""
-    grid, recon_grid = frame.grid, frame.recon_grid
-    if not frame.is_3d:
+    grid, recon_grid = geometry.grid, geometry.recon_grid
+    if not geometry.is_3d:
         grid, recon_grid = (each.slices(first_slice, len(planes)) for each in (grid, recon_grid))
-    image = to_volume(planes.to(torch.cfloat), frame.is_3d)
+    image = to_volume(planes.to(torch.cfloat), geometry.is_3d)
     return Volume(to_recon_grid(image, grid, recon_grid), recon_grid)
 
 
@@ -77,11 +78,19 @@ def _check_finite(values: Tensor) -> None:
         raise LggsError("the reconstruction is not finite, so no image was made")
 
 
-def unguided_provenance(measurement: Measurement, method: str, because: str) -> Provenance:
+def provenance_of(
+    measurement: Measurement,
+    method: str,
+    weights: str | None = None,
+    prior: PriorUse | None = None,
+    unguided_because: str = NO_PRIOR,
+) -> Provenance:
     return Provenance(
         method=method,
         nominal_acceleration=float(measurement.nominal_acceleration),
-        effective_acceleration=effective_acceleration(measurement.kspace.mask, measurement.frame.is_3d),
+        effective_acceleration=measurement.effective_acceleration,
         retrospective=measurement.retrospective,
-        unguided_because=because,
+        weights=weights,
+        prior=prior,
+        unguided_because=None if prior else unguided_because,
     )

@@ -6,8 +6,8 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from gadgets.context import Context
 from gadgets.items import ExtraSeries, Image, Reconstruction
+from gadgets.scan.context import Context
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,7 +39,7 @@ class ImageOutput:
             grid=item.volume.grid,
             first_slice=item.first_slice,
             full_scale=item.full_scale or float(abs(data).max()) or 1,
-            frame=item.frame,
+            geometry=item.geometry,
             series=series,
             provenance=item.provenance,
             findings=tuple(context.report.findings),

@@ -1,30 +1,37 @@
-"""What travels between gadgets. Each type says what is known at that point of the chain."""
+"""What travels between gadgets. Each type says what is known at that point of the chain.
+
+A step adds a field to an item, or gives a subtype of it, so a gadget that takes coil maps sees every scan.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from gadgets.findings import Finding, is_suspect, labelled, warnings_of
+import numpy as np
+
+from gadgets.scan.findings import Finding, is_suspect, labelled, warnings_of
 
 if TYPE_CHECKING:
-    import numpy as np
     from torch import Tensor
 
-    from gadgets.report import PriorUse, Provenance
+    from gadgets.scan.report import PriorUse, Provenance
     from lggs_core.geometry import Grid
     from lggs_core.kspace import KSpace
-    from lggs_core.problem import Problem
-    from lggs_core.volume import Preview, Volume
+    from lggs_core.problem import Batch, Problem
+    from lggs_core.volume import LowResImage, Volume
     from prior_store.choice import Candidate
+
+Item = TypeVar("Item")
+NO_PRIOR = "this pipeline uses no prior"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Readouts:
     """A block of acquisitions that share their numbers of coils and samples."""
 
-    heads: np.ndarray
+    headers: np.ndarray
     """(readout,) records of `ismrmrd.hdf5.acquisition_header_dtype`."""
 
     data: Tensor
@@ -55,7 +62,7 @@ class Counters:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Frame:
+class Geometry:
     """One volume's place in the patient and in the scan."""
 
     grid: Grid
@@ -70,8 +77,17 @@ class Frame:
     """(x,), bool: the readout samples that were measured; not all of them with an asymmetric echo."""
 
     counters: Counters
-    head: np.void
+    centre_header: np.void
     """The acquisition header of a central line, whose time stamps and table position the images copy."""
+
+    @classmethod
+    def of_image(cls, grid: Grid, **known: Any) -> Geometry:
+        """For a volume that comes without readouts."""
+        import torch
+        from ismrmrd.hdf5 import acquisition_header_dtype
+
+        header, echo = np.zeros(1, acquisition_header_dtype)[0], torch.ones(grid.shape[2], dtype=torch.bool)
+        return cls(grid=grid, recon_grid=grid, echo=echo, centre_header=header, **known)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -94,7 +110,7 @@ class Measurement:
 
     kspace: KSpace
     reference: Reference
-    frame: Frame
+    geometry: Geometry
     noise_std: float
     """The root of one sample's complex variance."""
 
@@ -104,10 +120,22 @@ class Measurement:
     retrospective: bool = False
     """Undersampled after the fact, for a study."""
 
+    @property
+    def is_fully_sampled(self) -> bool:
+        from lggs_core.sampling import is_fully_sampled
+
+        return is_fully_sampled(self.kspace.mask)
+
+    @property
+    def effective_acceleration(self) -> float:
+        from lggs_core.sampling import effective_acceleration
+
+        return effective_acceleration(self.kspace.mask, self.geometry.is_3d)
+
 
 @dataclass(frozen=True, eq=False)
-class Draft:
-    """A running scan's calibration data look complete. No gadget takes this; the runner rehearses with it."""
+class ScanSoFar:
+    """A running scan's calibration data look complete. No gadget takes this; it starts the early pass."""
 
     assemble: Callable[[], Measurement]
     """The first volume, from the lines so far. It may raise `LggsError`, which means nothing yet."""
@@ -121,6 +149,17 @@ class Calibrated:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class RegisteredPrior:
+    image: Tensor
+    """(z, y, x): on the measurement's grid, and normalised like the scan."""
+
+    valid: Tensor
+    """(z, y, x), bool: where it reaches."""
+
+    use: PriorUse
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Encoded:
     """A measurement whose encoding operator is known."""
 
@@ -128,40 +167,31 @@ class Encoded:
     maps: Tensor
     """(plane, set, coil, row, column) on a coarse grid; see `lggs_core.espirit.upsample_maps`."""
 
-    preview: Preview
-    """On `measurement.frame.grid`."""
+    low_res: LowResImage
+    """On `measurement.geometry.grid`."""
 
     filled: KSpace | None = None
     """For the network, where the scan has no centre of its own: its samples, and an estimate of it."""
 
-    unguided_because: str = "this pipeline uses no prior"
+    prior: RegisteredPrior | None = None
+    unguided_because: str = NO_PRIOR
+    """It counts only without a `prior`."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class WithPriors:
-    encoded: Encoded
+class WithCandidates(Encoded):
     candidates: tuple[Candidate, ...]
     """The subject's usable exams, best first; never empty."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Guided:
-    encoded: Encoded
-    guide: Tensor
-    """(z, y, x): the registered prior on the measurement's grid, normalised like the scan."""
+class Centred(Encoded):
+    """Some consecutive planes of a volume, ready for the network. All of them come, in order."""
 
-    valid: Tensor
-    """(z, y, x), bool: where the prior reaches."""
-
-    prior: PriorUse
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Centred:
-    """Ready for the network: each batch of planes is normalised and loses its mean as it is solved."""
-
-    source: Encoded | Guided
     problem: Problem
+    """Of the whole volume."""
+
+    batch: Batch
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -178,9 +208,9 @@ class Slices:
     """A volume, or some consecutive slices of it. Parts come in order; `gadgets.parts` joins them."""
 
     volume: Volume
-    """On `frame.recon_grid`, or on its slices from `first_slice` on."""
+    """On `geometry.recon_grid`, or on its slices from `first_slice` on."""
 
-    frame: Frame
+    geometry: Geometry
     provenance: Provenance
     first_slice: int = 0
     full_scale: float | None = None
@@ -208,7 +238,7 @@ class ExtraSeries(Slices):
 class Image:
     """A finished volume or some consecutive slices of it, ready for any file format or for the wire.
 
-    The parts of a volume come in the order of their slices. `frame.recon_grid` is the whole.
+    The parts of a volume come in the order of their slices. `geometry.recon_grid` is the whole.
     """
 
     pixels: np.ndarray
@@ -219,7 +249,7 @@ class Image:
     full_scale: float
     """The intensity for the top of an integer range: positive, and the same for all parts of a volume."""
 
-    frame: Frame
+    geometry: Geometry
     series: str
     """What it shows: "image" for the reconstruction itself, else the name of an extra series."""
 
@@ -239,3 +269,9 @@ class Image:
     def comment(self) -> str:
         """Warnings come first, because viewers show only the start of a comment."""
         return ". ".join([*labelled(self.findings), self.provenance.summary()])
+
+
+def recast(item: object, kind: type[Item], **values: Any) -> Item:
+    """`item` as a subtype or a supertype of its own, with these `values` added or replaced."""
+    names = {field.name for field in fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: value for name, value in vars(item).items() if name in names} | values)

@@ -36,7 +36,7 @@ def _by_volume(parts: Iterable[Part]) -> list[list[Part]]:
     volumes: list[list[Part]] = []
     latest: dict[object, list[Part]] = {}
     for part in parts:
-        key = part.frame.counters, getattr(part, "series", None)
+        key = part.geometry.counters, getattr(part, "series", None)
         if part.first_slice == 0:
             latest[key] = []
             volumes.append(latest[key])

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from gadgets.context import Context
 from gadgets.items import Counters, ExtraSeries, Reconstruction
-from gadgets.report import Provenance
+from gadgets.scan.context import Context
+from gadgets.scan.report import Provenance
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -22,16 +22,16 @@ class SlabJoining:
 
         groups: dict[tuple[Counters, str], list[Reconstruction | ExtraSeries]] = defaultdict(list)
         for item in items:
-            if isinstance(item, Reconstruction | ExtraSeries) and item.frame.is_3d:
-                groups[replace(item.frame.counters, stack=0), getattr(item, "name", "")].append(item)
+            if isinstance(item, Reconstruction | ExtraSeries) and item.geometry.is_3d:
+                groups[replace(item.geometry.counters, stack=0), getattr(item, "name", "")].append(item)
             else:
                 yield item
         for slabs in groups.values():
             if len(slabs) > 1 and (volume := join_slabs([slab.volume for slab in slabs])):
-                frame = replace(slabs[0].frame, recon_grid=volume.grid)
+                geometry = replace(slabs[0].geometry, recon_grid=volume.grid)
                 top = max(slab.full_scale or 0 for slab in slabs) or None
                 whole = replace(
-                    slabs[0], volume=volume, frame=frame, provenance=_provenance(slabs), full_scale=top
+                    slabs[0], volume=volume, geometry=geometry, provenance=_provenance(slabs), full_scale=top
                 )
                 # The first slab's fit says nothing of the others, so slabs are checked before they join.
                 yield replace(whole, fit=None) if isinstance(whole, Reconstruction) else whole

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from gadgets.context import Context
 from gadgets.items import Measurement, Reference
+from gadgets.scan.context import Context
 from lggs_core.errors import LggsError
 
 
@@ -34,18 +34,18 @@ class Undersampling:
             yield self._undersample(item) if isinstance(item, Measurement) and self.acceleration > 1 else item
 
     def _undersample(self, full: Measurement) -> Measurement:
-        from lggs_core.sampling import acs_mask, is_fully_sampled, regular_mask
+        from lggs_core.sampling import acs_mask, regular_mask
 
-        if not is_fully_sampled(full.kspace.mask):
+        if not full.is_fully_sampled:
             raise LggsError("this scan is undersampled already: set Undersampling.acceleration to 1")
-        shape, is_3d = full.kspace.mask.shape[1:], full.frame.is_3d
+        shape, is_3d = full.kspace.mask.shape[1:], full.geometry.is_3d
         kspace = full.kspace.select(
             regular_mask(shape, self.acceleration, is_3d) | acs_mask(shape, self.acs_lines, is_3d)
         )
         return replace(
             full,
             kspace=kspace,
-            reference=Reference(kspace=kspace, origin=full.frame.counters, is_own=True),
+            reference=Reference(kspace=kspace, origin=full.geometry.counters, is_own=True),
             nominal_acceleration=self.acceleration,
             retrospective=True,
         )

@@ -1,12 +1,12 @@
 """Working through a stack of planes a few at a time, which bounds memory and fills every core."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import torch
 
@@ -19,6 +19,9 @@ T = TypeVar("T")
 BATCH_PIXELS = {"cpu": 2**15, "cuda": 2**21}
 """A CPU is fastest while a batch stays in its cache; a GPU needs a large one to be busy."""
 
+N_AHEAD = 2
+"""Batches under way for each worker. With so few, the work stops soon after nobody takes its results."""
+
 Progress = Callable[[int, int], None]
 """Told how many planes are done, and their total."""
 
@@ -28,39 +31,48 @@ def silent(done: int, total: int) -> None:
 
 
 def stream_planes(
-    work: Callable[[slice], T], shape: tuple[int, ...], device: torch.device, progress: Progress = silent
+    work: Callable[[slice], T],
+    shape: tuple[int, ...],
+    device: torch.device,
+    progress: Progress = silent,
+    n_ahead: int = N_AHEAD,
 ) -> Iterator[T]:
     """`work` on each batch of a (plane, row, column) stack, in order and as it finishes."""
     n_planes, rows, columns = shape
     size = max(1, BATCH_PIXELS[device.type] // (rows * columns))
-    return stream_batches(work, n_planes, size, device, progress)
+    jobs = ((slice(start, min(start + size, n_planes)), work) for start in range(0, n_planes, size))
+    return stream_jobs(jobs, n_planes, device, progress, n_ahead)
 
 
-def stream_batches(
-    work: Callable[[slice], T], n_planes: int, size: int, device: torch.device, progress: Progress = silent
+def stream_jobs(
+    jobs: Iterable[tuple[slice, Callable[[slice], T]]],
+    n_planes: int,
+    device: torch.device,
+    progress: Progress = silent,
+    n_ahead: int = N_AHEAD,
 ) -> Iterator[T]:
-    """On a CPU each batch of `size` planes gets one core to itself.
+    """Each job is a batch of planes with its work. On a CPU it gets one core to itself.
 
     Threads that share one small operation instead mostly wait for each other, and on a busy machine by orders
-    of magnitude. On a GPU that runs out of memory, `work` is tried again on smaller batches, so it must be
+    of magnitude. On a GPU that runs out of memory, the work is tried again on smaller batches, so it must be
     safe to repeat.
     """
-    batches = [slice(start, min(start + size, n_planes)) for start in range(0, n_planes, size)]
     n_threads = torch.get_num_threads()
     n_workers = n_threads if device.type == "cpu" else 1
     reuse_freed_memory()
     load_linear_algebra(device)
     pool = ThreadPoolExecutor(n_workers, initializer=_start_worker, initargs=(n_threads // n_workers,))
-    shrinking = _Shrinking(torch.no_grad()(work), size)
-    # Only a few batches run ahead, so the work stops soon after its results are no longer taken.
-    futures = (pool.submit(shrinking, batch) for batch in batches)
+    shrinking = _Shrinking(n_planes)
+    futures = ((batch.stop, pool.submit(shrinking, work, batch)) for batch, work in jobs)
     try:
-        started = deque(islice(futures, 2 * n_workers))
-        for batch in batches:
-            results = started.popleft().result()
-            started.extend(islice(futures, 1))
-            progress(batch.stop, n_planes)
+        # No more at first, since making a job may take a core from the first results.
+        started = deque(islice(futures, n_workers))
+        while started:
+            n_done, future = started.popleft()
+            results = future.result()
+            progress(n_done, n_planes)
             yield from results
+            started.extend(islice(futures, n_ahead * n_workers - len(started)))
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(n_threads)  # the workers' setting is also the default of new threads
@@ -90,18 +102,18 @@ def _start_worker(n_threads: int) -> None:
 
 
 @dataclass
-class _Shrinking(Generic[T]):
+class _Shrinking:
     """`work` on a batch in pieces of `size` planes, which is halved for good whenever memory runs out."""
 
-    work: Callable[[slice], T]
     size: int
 
-    def __call__(self, batch: slice) -> list[T]:
+    @torch.no_grad()
+    def __call__(self, work: Callable[[slice], T], batch: slice) -> list[T]:
         results, start = [], batch.start
         while start < batch.stop:
             stop = min(start + self.size, batch.stop)
             try:
-                results.append(self.work(slice(start, stop)))
+                results.append(work(slice(start, stop)))
                 start = stop
             except torch.OutOfMemoryError as error:
                 if stop - start == 1:

@@ -6,7 +6,14 @@ import torch
 from torch import Tensor
 
 from lggs_core.batches import Progress, map_planes, silent
-from lggs_core.espirit import CALIBRATION_SIZE, COARSE_SIZE, espirit, interpolate, low_resolution
+from lggs_core.espirit import (
+    CALIBRATION_SIZE,
+    COARSE_SIZE,
+    espirit,
+    interpolate,
+    low_resolution,
+    low_resolution_magnitude,
+)
 from lggs_core.fourier import fft, hann, ifft, resize
 from lggs_core.kspace import KSpace
 from lggs_core.normalisation import intensity_scale
@@ -72,7 +79,7 @@ def _reaches_edge(acs: Tensor) -> Tensor:
     """(plane,), bool: whether there is tissue where the field of view wraps round."""
     shape = (CALIBRATION_SIZE, CALIBRATION_SIZE)
     blocks = resize(acs, tuple(map(min, shape, acs.shape[2:])))
-    blurred = torch.stack([low_resolution(block, shape).abs().norm(dim=0) for block in blocks])
+    blurred = low_resolution_magnitude(blocks, shape)
     return torch.cat([blurred[:, 0], blurred[:, :, 0]], 1).amax(1) > AT_EDGE * intensity_scale(blurred)
 
 

@@ -46,6 +46,11 @@ def low_resolution(acs: Tensor, shape: tuple[int, ...]) -> Tensor:
     return ifft(resize(acs * rows[:, None] * columns, shape))
 
 
+def low_resolution_magnitude(acs: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """(plane, row, column): their root sum of squares, formed a plane at a time."""
+    return torch.stack([low_resolution(block, shape).abs().norm(dim=0) for block in acs])
+
+
 def upsample_maps(maps: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Maps (plane, set, coil, row, column) on the matrix `shape`, orthogonal, the first of unit norm."""
     maps = interpolate(maps, shape)

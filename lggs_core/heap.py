@@ -1,8 +1,14 @@
-"""How the C library treats freed memory. Only glibc has these calls; elsewhere they do nothing."""
+"""How the C library treats freed memory. Only glibc can be told; elsewhere the calls do nothing."""
 
 import ctypes
+import math
+import mmap
 import platform
 from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
 
 M_TOP_PAD, M_MMAP_THRESHOLD = -2, -3
 
@@ -18,6 +24,12 @@ def reuse_freed_memory() -> None:
 def return_freed_memory() -> None:
     if libc := _glibc():
         libc.malloc_trim(0)
+
+
+def off_heap(*shape: int) -> Tensor:
+    """Complex zeros in pages of their own. Freed heap blocks stay with the process, and add to its peak."""
+    pages = mmap.mmap(-1, max(1, 8 * math.prod(shape)), mmap.MAP_PRIVATE)
+    return torch.from_numpy(np.ndarray(shape, np.complex64, pages))
 
 
 def _glibc() -> ctypes.CDLL | None:

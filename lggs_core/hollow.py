@@ -10,7 +10,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from lggs_core.espirit import COARSE_SIZE, low_resolution
+from lggs_core.espirit import COARSE_SIZE, low_resolution, low_resolution_magnitude
 from lggs_core.fourier import fft, ifft, resize
 from lggs_core.kspace import KSpace
 from lggs_core.normalisation import intensity_scale
@@ -43,7 +43,7 @@ def with_estimated_centre(encoding: Encoding, acs: Tensor, is_3d: bool) -> KSpac
     unit = data.abs().amax().clamp_min(1e-30)  # the squares of raw intensities can leave float32's range
     band = replace(encoding, kspace=KSpace.from_dense(data / unit, resize(kspace.mask, small)))
     block = resize(acs / acs.abs().amax().clamp_min(1e-30), tuple(min(n, N_LINES) for n in acs.shape[2:]))
-    reference = torch.stack([low_resolution(each, small).abs().norm(dim=0, keepdim=True) for each in block])
+    reference = low_resolution_magnitude(block, small)[:, None]
     first = _refined(band, torch.zeros(len(acs), band.maps.shape[1], *small, dtype=torch.cfloat), reference)
     # The first image has a sharper outline than the reference, and the scan's own contrast.
     image = _refined(band, first, low_resolution(fft(first), small).abs().norm(dim=1, keepdim=True))

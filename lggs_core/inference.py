@@ -1,6 +1,6 @@
 """Running the networks over a volume."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from lggs_core.batches import Progress, silent
 from lggs_core.network.guide import Guide, guide_slices
 from lggs_core.network.model import Network
-from lggs_core.problem import Problem
+from lggs_core.problem import Batch, Problem
 from lggs_core.sense import SenseOperator, merge_sets
 
 HEAD_LEVEL = 0.25
@@ -46,6 +46,7 @@ class Solution(NamedTuple):
 
 def run_networks(
     problem: Problem,
+    batches: Iterable[Batch],
     unguided: Network,
     guidance: tuple[Network, Prior] | None = None,
     progress: Progress = silent,
@@ -61,9 +62,10 @@ def run_networks(
     if n_consistency_steps is None:
         n_consistency_steps = round(FULL_CONSISTENCY_STEPS * int(mask.count_nonzero()) / mask.numel())
 
-    def solve(planes: slice, operator: SenseOperator) -> Solution:
+    def solve(batch: Batch) -> Solution:
+        planes, operator = batch.planes, batch.operator
         sets = slice(None if operator.maps[:, 1:].any() else 1)  # not every plane of a volume folds over
-        centred, mean = (tensor[:, sets] for tensor in problem.centred(planes, operator))
+        centred, mean = batch.centred[:, sets], batch.mean[:, sets]
         operator = SenseOperator(operator.maps[:, sets], operator.mask)
         noise_std = torch.full((len(centred),), problem.noise_std / problem.scale, device=device)
         image, share = torch.zeros_like(centred), torch.zeros((), device=device)
@@ -82,27 +84,24 @@ def run_networks(
             image += (1 - share) * unguided(centred, mean, operator, noise_std)
         for _ in range(n_consistency_steps):
             image += centred - operator.normal(image)
-        return _solution(problem, operator, image + mean, problem.encoding.data(planes))._replace(
-            reliance=reliance
-        )
+        return _solution(problem, operator, image + mean, planes)._replace(reliance=reliance)
 
-    return problem.encoding.map(solve, progress)
+    return problem.map(solve, batches, progress)
 
 
-def combine_coils(problem: Problem) -> Iterator[Solution]:
+def combine_coils(problem: Problem, batches: Iterable[Batch]) -> Iterator[Solution]:
     """Batch by batch: the image of a fully sampled scan."""
 
-    def combine(planes: slice, operator: SenseOperator) -> Solution:
-        data = problem.encoding.data(planes)
-        return _solution(problem, operator, operator.adjoint(data) / problem.scale, data)
+    def combine(batch: Batch) -> Solution:
+        return _solution(problem, batch.operator, batch.centred + batch.mean, batch.planes)
 
-    return problem.encoding.map(combine)
+    return problem.map(combine, batches)
 
 
-def _solution(problem: Problem, operator: SenseOperator, image: Tensor, data: Tensor) -> Solution:
-    """From an `image` in units of the problem's scale, and the `data` in their own."""
+def _solution(problem: Problem, operator: SenseOperator, image: Tensor, planes: slice) -> Solution:
+    """From an `image` in units of the problem's scale."""
     noise_std = max(problem.noise_std, 1e-6 * problem.scale)
-    residual = operator.residual(image * problem.scale, data, noise_std)
+    residual = operator.residual(image * problem.scale, problem.encoding.data(planes), noise_std)
     return Solution((merge_sets(image) * problem.scale).cpu(), residual.cpu())
 
 

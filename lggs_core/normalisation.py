@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from lggs_core.fourier import low_pass
-from lggs_core.volume import Preview
+from lggs_core.volume import LowResImage
 
 
 def intensity_scale(magnitude: Tensor) -> float:
@@ -11,7 +11,7 @@ def intensity_scale(magnitude: Tensor) -> float:
     return float(magnitude[magnitude >= magnitude.mean().clamp_max(magnitude.max())].median())
 
 
-def normalise_prior(prior: Tensor, valid: Tensor, scan: Preview) -> Tensor:
+def normalise_prior(prior: Tensor, valid: Tensor, scan: LowResImage) -> Tensor:
     """Scale a registered prior (z, y, x) like the normalised scan.
 
     The two are compared where the prior reaches, and at the same resolution, since both move the median.

@@ -1,4 +1,6 @@
-"""From the grid that was encoded to the grid that was asked for."""
+"""From one grid to another: the one that was asked for, joined slabs, or a coarser one to show."""
+
+import math
 
 import numpy as np
 import torch
@@ -63,3 +65,29 @@ def join_slabs(volumes: list[Volume]) -> Volume | None:
         return None
     data = torch.stack([volumes[n].data[at - start[n]] for at, n in zip(z[:, 0], owners, strict=True)])
     return Volume(data, first.slices(start.min(), len(data)))
+
+
+def binning(grid: Grid, most_voxels: float) -> tuple[int, ...]:
+    """How many voxels to average along (z, y, x), finest first. Dropping slices could hide a lesion."""
+    shape, factors = np.array(grid.shape), np.ones(3, int)
+    while np.ceil(shape / factors).prod() > max(most_voxels, 1):
+        factors[np.where(factors < shape, grid.spacing_mm * factors, np.inf).argmin()] += 1
+    return tuple(factors.tolist())
+
+
+def binned(values: np.ndarray, factors: tuple[int, ...]) -> np.ndarray:
+    """The means of blocks; the last along an axis may be short."""
+    values = np.nan_to_num(values.astype(np.float32))
+    for axis, (n, factor) in enumerate(zip(values.shape, factors, strict=True)):
+        if factor > 1:
+            starts = np.arange(0, n, factor)
+            counts = np.diff([*starts, n]).reshape([-1] + [1] * (2 - axis))
+            values = np.add.reduceat(values, starts, axis) / counts.astype(np.float32)
+    return values
+
+
+def binned_grid(grid: Grid, factors: tuple[int, ...]) -> Grid:
+    to_fine = np.diag([*factors, 1.0])
+    to_fine[:3, 3] = (np.array(factors) - 1) / 2
+    shape = tuple(math.ceil(n / factor) for n, factor in zip(grid.shape, factors, strict=True))
+    return Grid(shape, grid.affine @ to_fine)

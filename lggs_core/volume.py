@@ -16,7 +16,7 @@ class Volume:
 
 
 @dataclass(frozen=True, eq=False)
-class Preview:
+class LowResImage:
     """A scan seen through its calibration band: blurred, but free of aliasing."""
 
     volume: Volume

@@ -1,4 +1,4 @@
-"""Pipelines, their loader and runner, the ways in and out, and the `lggs` command."""
+"""One run of one chain: the XML and its loader, the runner, the ways in and out, and scoring a chain."""
 
 import os
 

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gadgets.context import Context, Progress
-from gadgets.header import Header
 from gadgets.items import Image, Readouts
 from gadgets.parts import whole_images
-from gadgets.report import Report
+from gadgets.scan.context import Context, Progress
+from gadgets.scan.header import Header
+from gadgets.scan.report import Report
 from lggs_core.device import pick_device
 from lggs_core.errors import LggsError
-from pipelines.loading.loader import Pipeline, load_pipeline
-from pipelines.mrd_file import RawFile, open_scan
-from pipelines.outputs.files import Format, check_output, write_images
+from pipelines.inputs.mrd_file import RawFile, open_scan
+from pipelines.loading.loader import Pipeline, as_pipeline
+from pipelines.outputs.files import check_output, write_images
 from pipelines.runner import run
 from prior_store.dates import usable_date
 from prior_store.store import PriorStore
@@ -40,7 +40,7 @@ def reconstruct(
     date: dt.date | None = None,
     ids_may_differ: bool = False,
     device: str = "auto",
-    output_format: Format | None = None,
+    output_format: str | None = None,
     page: Path | str | None = None,
     progress: Progress = lambda step, done, total: None,
 ) -> Result:
@@ -51,13 +51,9 @@ def reconstruct(
     """
     if date and not usable_date(date):
         raise LggsError("the date is a placeholder, or from before MRI, so it cannot put visits in order")
-    if not isinstance(pipeline, dict):
-        pipeline = load_pipeline(pipeline, settings)
-    elif settings:
-        raise LggsError("settings cannot change a loaded pipeline: give them to load_pipeline")
+    chain = pipeline = as_pipeline(pipeline, settings)
     if output is not None:
         output_format = check_output(Path(output), output_format, [Path(scan)])
-    chain = pipeline
     if page is not None:
         from pipelines.report.page import Page
 
@@ -117,4 +113,4 @@ def _with_progress(scan: RawFile, progress: Progress) -> Iterator[Readouts]:
     done = 0
     for block in scan.readouts():
         yield block
-        progress("Reading", done := done + len(block.heads), scan.n_readouts)
+        progress("Reading", done := done + len(block.headers), scan.n_readouts)

@@ -1,9 +1,9 @@
 """Running one scan through a pipeline, wherever its readouts come from.
 
 Only the end of the stream completes a scan, but a live one leaves time to spare. Once its calibration data
-look complete, the gadgets that agree to it rehearse with the lines so far. All that they give, report or
-refuse is thrown away. What remains is their slow results in the context's memo, which the real run finds
-there if its inputs turn out identical.
+look complete, the gadgets that agree to it make an early pass over the lines so far. All that they give,
+report or refuse is thrown away. What remains is their slow results in the context's cache, which the final
+pass finds there if its inputs turn out identical.
 """
 
 import time
@@ -12,9 +12,9 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 
-from gadgets.context import Context
-from gadgets.items import Draft, Image, Readouts
-from gadgets.report import Report
+from gadgets.items import Image, Readouts, ScanSoFar
+from gadgets.scan.context import Context
+from gadgets.scan.report import Report
 from pipelines.loading.loader import Pipeline
 
 
@@ -32,24 +32,24 @@ def run(pipeline: Pipeline, readouts: Iterable[Readouts], context: Context) -> I
         for item in stream:
             if isinstance(item, Image):
                 yield item
-            elif isinstance(item, Draft):
-                _rehearse(pipeline, item, context)
+            elif isinstance(item, ScanSoFar):
+                _early_pass(pipeline, item, context)
     # Waiting for a gadget includes waiting for all before it.
     for name, (before, until) in zip(waited, pairwise([0, *waited.values()]), strict=True):
         context.report.seconds[name] = round(until - before, 3)
 
 
-def _rehearse(pipeline: Pipeline, draft: Draft, context: Context) -> None:
+def _early_pass(pipeline: Pipeline, scan: ScanSoFar, context: Context) -> None:
     start = time.perf_counter()
-    aside = replace(context, is_rehearsal=True, report=Report(), progress=lambda step, done, total: None)
-    with suppress(Exception):  # half a scan must not fail the whole; a true fault recurs in the real run
-        stream: Iterable[object] = [draft.assemble()]
+    aside = replace(context, is_early_pass=True, report=Report(), progress=lambda step, done, total: None)
+    with suppress(Exception):  # half a scan must not fail the whole; a true fault recurs in the final pass
+        stream: Iterable[object] = [scan.assemble()]
         for gadget in pipeline.values():
             if getattr(gadget, "rehearses", False):
                 stream = gadget(stream, aside)
         list(stream)
     seconds = context.report.seconds
-    seconds["(rehearsal)"] = round(seconds.get("(rehearsal)", 0) + time.perf_counter() - start, 3)
+    seconds["(early pass)"] = round(seconds.get("(early pass)", 0) + time.perf_counter() - start, 3)
 
 
 def fingerprinted(readouts: Iterable[Readouts], context: Context) -> Iterator[Readouts]:

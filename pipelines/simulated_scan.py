@@ -22,11 +22,11 @@ def write_scan(
     for n, readout in enumerate(readouts):
         records["traj"][n], records["data"][n] = np.empty(0, np.float32), readout.ravel().view(np.float32)
 
-    heads = records["head"]
-    heads["version"], heads["sample_time_us"], heads["scan_counter"] = 1, 5, np.arange(len(heads))
-    heads["available_channels"] = heads["active_channels"] = protocol.n_coils
-    heads["number_of_samples"], heads["center_sample"] = grid.shape[2], grid.shape[2] // 2
-    noise, lines = np.split(heads, [len(scan.noise)])
+    headers = records["head"]
+    headers["version"], headers["sample_time_us"], headers["scan_counter"] = 1, 5, np.arange(len(headers))
+    headers["available_channels"] = headers["active_channels"] = protocol.n_coils
+    headers["number_of_samples"], headers["center_sample"] = grid.shape[2], grid.shape[2] // 2
+    noise, lines = np.split(headers, [len(scan.noise)])
     noise["flags"] = 1 << ismrmrd.ACQ_IS_NOISE_MEASUREMENT - 1
     role = np.where(
         scan.imaging, ismrmrd.ACQ_IS_PARALLEL_CALIBRATION_AND_IMAGING, ismrmrd.ACQ_IS_PARALLEL_CALIBRATION

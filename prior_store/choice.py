@@ -12,7 +12,8 @@ from prior_store.contrast import difference, has_agent, is_localiser
 from prior_store.exam import NOT_YET, ExamInfo
 
 LIGHT_ACCELERATION = 3.5
-"""Up to this effective acceleration, an exam guides nearly as well as a full one; see docs/store.md."""
+"""Up to this effective acceleration, an exam guides nearly as well as a full one; see docs/store.md.
+Beyond it, even a recent guided exam is at best little better than an old full one."""
 
 LONG_CHAIN = 2
 """From this generation on, a more accelerated exam may repeat what its priors invented or missed."""

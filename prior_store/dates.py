@@ -36,6 +36,29 @@ def read_date(text: str | None) -> dt.date | None:
     return usable_date(first)
 
 
+def read_dates(cells: dict[int, str]) -> dict[int, dt.date]:
+    """A spreadsheet's column, by line. 01/02/2026 needs a 13/02/2026 to show where the day stands."""
+    orders = ORDERS
+    for line, text in cells.items():
+        if re.fullmatch(r"\d{5}([.,]\d+)?", text):
+            raise LggsError(
+                f"line {line}: {text} counts days, which spreadsheets start differently; {USE_ISO}"
+            )
+        if not readings(text):
+            raise LggsError(f"line {line}: {text[:40]!r} is not a date; {USE_ISO}")
+        if not (orders := tuple(order for order in orders if readings(text, (order,)))):
+            raise LggsError(f"line {line}: {text!r} has day and month unlike the lines above it; {USE_ISO}")
+    dates = {}
+    for line, text in cells.items():
+        date, *others = readings(text, orders)
+        if others:
+            raise LggsError(f"line {line}: {text!r} could be {date} or {others[0]}; {USE_ISO}")
+        if not usable_date(date) or date.year > 2099:
+            raise LggsError(f"line {line}: {date} cannot be the date of a scan; correct it or leave it empty")
+        dates[line] = date
+    return dates
+
+
 def usable_date(date: dt.date | None) -> dt.date | None:
     """Anonymisers write dates such as 1900-01-01 or 9999-12-31, which would make all visits one."""
     return date if date and 1980 <= date.year < 3000 else None

@@ -85,31 +85,31 @@ def three_d(**changes):
 @dataclass(frozen=True)
 class RawScan:
     xml: str
-    heads: np.ndarray
+    headers: np.ndarray
     data: list
     """Each (coil, sample)."""
 
     def __getitem__(self, chosen):
-        numbers = np.arange(len(self.heads))[chosen]
-        return RawScan(self.xml, self.heads[numbers], [self.data[n] for n in numbers])
+        numbers = np.arange(len(self.headers))[chosen]
+        return RawScan(self.xml, self.headers[numbers], [self.data[n] for n in numbers])
 
     def __add__(self, other):
-        return RawScan(self.xml, np.concatenate([self.heads, other.heads]), self.data + other.data)
+        return RawScan(self.xml, np.concatenate([self.headers, other.headers]), self.data + other.data)
 
     def flagged(self, *flags):
-        return self.heads["flags"] & bit(*flags) != 0
+        return self.headers["flags"] & bit(*flags) != 0
 
     def counter(self, name):
-        return self.heads["idx"][name].astype(int)
+        return self.headers["idx"][name].astype(int)
 
     def with_data(self, change):
         return replace(self, data=[change(readout) for readout in self.data])
 
-    def with_heads(self, where=slice(None), **fields):
-        heads = self.heads.copy()
+    def with_headers(self, where=slice(None), **fields):
+        headers = self.headers.copy()
         for name, value in fields.items():
-            (heads if name in heads.dtype.names else heads["idx"])[name][where] = value
-        return replace(self, heads=heads)
+            (headers if name in headers.dtype.names else headers["idx"])[name][where] = value
+        return replace(self, headers=headers)
 
     def with_xml(self, pattern, replacement):
         assert re.search(pattern, self.xml, re.DOTALL)
@@ -125,8 +125,8 @@ class RawScan:
         return self.with_xml("(?=</measurementInformation>)", _element("measurementDependency", dependency))
 
     def write(self, path, group="dataset"):
-        records = np.zeros(len(self.heads), ismrmrd.hdf5.acquisition_dtype)
-        records["head"] = self.heads
+        records = np.zeros(len(self.headers), ismrmrd.hdf5.acquisition_dtype)
+        records["head"] = self.headers
         for n, readout in enumerate(self.data):
             records["head"]["active_channels"][n], records["head"]["number_of_samples"][n] = readout.shape
             records["traj"][n] = np.empty(0, np.float32)
@@ -142,18 +142,18 @@ def simulate(protocol=None, **changes):
     """Noise lines, any separate reference lines, then the imaging lines with their slices interleaved."""
     p = replace(protocol or Protocol(), **changes)
     rng = np.random.default_rng(p.seed)
-    heads = _heads(p, p.n_noise_lines)
-    heads["flags"] = bit(ismrmrd.ACQ_IS_NOISE_MEASUREMENT)
-    scan = RawScan(header(p), heads, list(np.zeros((p.n_noise_lines, p.n_coils, 128))))
+    headers = _headers(p, p.n_noise_lines)
+    headers["flags"] = bit(ismrmrd.ACQ_IS_NOISE_MEASUREMENT)
+    scan = RawScan(header(p), headers, list(np.zeros((p.n_noise_lines, p.n_coils, 128))))
     if p.rate > 1 and p.calibration == "separate":
         scan += _separate_lines(p)
     volumes = product(*map(range, (p.n_repetitions, p.n_contrasts, p.n_sets, p.n_averages)))
     for repetition, contrast, set_, average in volumes:
         lines = _imaging_lines(p, repetition, contrast, set_)
-        scan += lines.with_heads(repetition=repetition, contrast=contrast, set=set_, average=average)
+        scan += lines.with_headers(repetition=repetition, contrast=contrast, set=set_, average=average)
     mixing = coil_mixing(p.n_coils)
     noisy = scan.with_data(lambda readout: mixing @ (readout + p.noise * _gaussian(rng, readout.shape)))
-    return noisy.with_heads(scan_counter=np.arange(len(scan.heads)))
+    return noisy.with_headers(scan_counter=np.arange(len(scan.headers)))
 
 
 def coil_mixing(n_coils):
@@ -256,7 +256,7 @@ def _lines(p, image, z, y, x, origin, flags):
     """The lines at the frequencies `z` and `y` of every slice, sampled at the frequencies `x`."""
     directions = np.array(p.directions, float)
     voxels = np.moveaxis(np.indices(p.matrix), 0, -1) - np.array(p.matrix) // 2
-    heads, data = [], []
+    headers, data = [], []
     for counter, offset_mm in enumerate(p.offsets_mm):
         position = p.centre_mm + offset_mm * directions[0]
         at = position + voxels * np.divide(p.fov_mm, p.matrix) @ directions
@@ -266,16 +266,16 @@ def _lines(p, image, z, y, x, origin, flags):
         transform = np.fft.ifftn if p.vendor.lower() == "siemens" else np.fft.fftn
         kspace = transform(np.fft.ifftshift(coil_images, (1, 2, 3)), axes=(1, 2, 3), norm="ortho")
         data.append(kspace[:, z, y][..., x].swapaxes(0, 1))
-        head = _heads(p, len(y))
-        head["flags"], head["center_sample"], head["position"] = flags, np.flatnonzero(x == 0), position
-        head["slice_dir"], head["phase_dir"], head["read_dir"] = directions
-        head["idx"]["slice"] = counter
-        head["idx"]["kspace_encode_step_2"], head["idx"]["kspace_encode_step_1"] = (
+        each = _headers(p, len(y))
+        each["flags"], each["center_sample"], each["position"] = flags, np.flatnonzero(x == 0), position
+        each["slice_dir"], each["phase_dir"], each["read_dir"] = directions
+        each["idx"]["slice"] = counter
+        each["idx"]["kspace_encode_step_2"], each["idx"]["kspace_encode_step_1"] = (
             z + origin[0],
             y + origin[1],
         )
-        heads.append(head)
-    return RawScan("", np.stack(heads, 1).ravel(), list(np.stack(data, 1).reshape(-1, p.n_coils, len(x))))
+        headers.append(each)
+    return RawScan("", np.stack(headers, 1).ravel(), list(np.stack(data, 1).reshape(-1, p.n_coils, len(x))))
 
 
 def _sensitivities(at, n_coils):
@@ -287,10 +287,10 @@ def _sensitivities(at, n_coils):
     return fields / np.linalg.norm(fields, axis=0)
 
 
-def _heads(p, count):
-    heads = np.zeros(count, ismrmrd.hdf5.acquisition_header_dtype)
-    heads["version"], heads["sample_time_us"], heads["available_channels"] = 1, 5, p.n_coils
-    return heads
+def _headers(p, count):
+    headers = np.zeros(count, ismrmrd.hdf5.acquisition_header_dtype)
+    headers["version"], headers["sample_time_us"], headers["available_channels"] = 1, 5, p.n_coils
+    return headers
 
 
 def _gaussian(rng, shape):

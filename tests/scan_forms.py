@@ -33,12 +33,12 @@ def with_stray_lines():
     scan = simulate()
     lines = scan[~scan.flagged(NOISE)].with_data(lambda readout: 5 * readout[:1, ::-2])
     for flag in (23, 24, 26, 27, 28, 29, 30, 31):
-        scan += lines[18:23].with_heads(flags=bit(flag, BOTH))
+        scan += lines[18:23].with_headers(flags=bit(flag, BOTH))
     return scan
 
 
 def with_discards():
-    scan = simulate(cut_echo=8).with_heads(discard_pre=3, discard_post=5, center_sample=43)
+    scan = simulate(cut_echo=8).with_headers(discard_pre=3, discard_post=5, center_sample=43)
     noise, lines = scan[scan.flagged(NOISE)], scan[~scan.flagged(NOISE)]
     return noise + lines.with_data(lambda readout: np.pad(readout, ((0, 0), (3, 5)), constant_values=np.nan))
 
@@ -50,12 +50,12 @@ def with_uneven_averages():
 
 def with_segments():
     scan = simulate()
-    return scan.with_heads(segment=scan.counter(STEP_1) % 5, flags=scan.heads["flags"] | bit(8, 14, 25))
+    return scan.with_headers(segment=scan.counter(STEP_1) % 5, flags=scan.headers["flags"] | bit(8, 14, 25))
 
 
 def with_both_flags():
     scan = undersampled()
-    return scan.with_heads(scan.flagged(BOTH), flags=bit(CALIBRATION, BOTH))
+    return scan.with_headers(scan.flagged(BOTH), flags=bit(CALIBRATION, BOTH))
 
 
 def with_host_protocol():
@@ -67,7 +67,7 @@ def with_host_protocol():
 
 def with_wrong_centre():
     scan = simulate(vendor="Siemens", cut_y=(6, 0)).with_xml(LIMITS_1, limits(1, 33, 17))
-    return scan.with_heads(user=(0, 0, 0, 0, 0, 14, 0, 0))
+    return scan.with_headers(user=(0, 0, 0, 0, 0, 14, 0, 0))
 
 
 def with_unannounced_oversampling():
@@ -101,7 +101,7 @@ def with_uncounted_reversal():
     """The second echo goes back over the first one's samples, and repeats its center_sample."""
     scan = simulate(n_contrasts=2, cut_echo=12)
     second = scan.counter("contrast") == 1
-    return scan[~second] + scan[second].with_data(np.fliplr).with_heads(flags=bit(REVERSED))
+    return scan[~second] + scan[second].with_data(np.fliplr).with_headers(flags=bit(REVERSED))
 
 
 def in_unit(scan, per_mm):
@@ -113,7 +113,7 @@ def in_unit(scan, per_mm):
 
 def all_in_metres():
     scan = simulate(offsets_mm=(4, 0))
-    return in_unit(scan, 1e-3).with_heads(position=scan.heads["position"] / 1000)
+    return in_unit(scan, 1e-3).with_headers(position=scan.headers["position"] / 1000)
 
 
 def without_oversampling(**changes):
@@ -124,9 +124,9 @@ def without_oversampling(**changes):
 def from_ge(direction=1):
     """Partitions are counted and placed as slices, and the fields of view give one partition's thickness."""
     scan = simulate(three_d(vendor="GE MEDICAL SYSTEMS"))
-    partition, normal = scan.counter(STEP_2), scan.heads["slice_dir"]
-    position = scan.heads["position"] + 4.5 * (partition[:, None] - 16) * normal
-    scan = scan.with_heads(slice=partition, position=position, slice_dir=direction * normal, **{STEP_2: 0})
+    partition, normal = scan.counter(STEP_2), scan.headers["slice_dir"]
+    position = scan.headers["position"] + 4.5 * (partition[:, None] - 16) * normal
+    scan = scan.with_headers(slice=partition, position=position, slice_dir=direction * normal, **{STEP_2: 0})
     scan = scan.with_xml(LIMITS_2, limits(2, 0, 0)).with_xml("<z>144</z>", "<z>4.5</z>")
     slices = "<slice><minimum>0</minimum><maximum>31</maximum><center>16</center></slice>"
     return scan.with_xml("<z>144</z>", "<z>4.5</z>").with_xml("<slice>.*?</slice>", slices)
@@ -140,7 +140,7 @@ def folded(calibration):
     scan = scan.with_xml(LIMITS_1, limits(1, 19, 10)).with_xml("(?<=</encoding>)", whole)
     is_reference = scan.flagged(CALIBRATION)
     steps = scan.counter(STEP_1) // np.where(is_reference, 1, 2)
-    return scan.with_heads(encoding_space_ref=is_reference, **{STEP_1: steps})
+    return scan.with_headers(encoding_space_ref=is_reference, **{STEP_1: steps})
 
 
 ALL = slice(None)
@@ -177,7 +177,7 @@ COMPLETE = {
     "navigator, dummy and feedback lines": with_stray_lines,
     "one coil": lambda: simulate(n_coils=1),
     "128 coils": lambda: simulate(n_coils=128, noise=2e-4, n_noise_lines=32),
-    "unset center_sample": lambda: simulate().with_heads(center_sample=0),
+    "unset center_sample": lambda: simulate().with_headers(center_sample=0),
     "no limits": lambda: simulate().with_xml("<encodingLimits>.*</encodingLimits>", ""),
     "unset centre line": lambda: simulate().with_xml(LIMITS_1, limits(1, 39, 0)),
     "wrong centre line": with_wrong_centre,
@@ -188,9 +188,9 @@ COMPLETE = {
     "spikes": lambda: with_spikes(
         simulate(), (20, ALL, 70, 30), (33, 1, slice(20, 23), 1), (38, ALL, 60, 1), (50, 0, 0, 0.1)
     ),
-    "early center_sample": lambda: simulate().with_heads(center_sample=24),
-    "late center_sample, reversed": lambda: simulate(reversed_contrasts=(0,)).with_heads(center_sample=70),
-    "asymmetric echo said to be centred": lambda: simulate(cut_echo=20).with_heads(center_sample=38),
+    "early center_sample": lambda: simulate().with_headers(center_sample=24),
+    "late center_sample, reversed": lambda: simulate(reversed_contrasts=(0,)).with_headers(center_sample=70),
+    "asymmetric echo said to be centred": lambda: simulate(cut_echo=20).with_headers(center_sample=38),
     "bipolar echoes with one center_sample": with_uncounted_reversal,
     "metres": lambda: in_unit(simulate(offsets_mm=(4, 0)), 1e-3),
     "metres, positions too": all_in_metres,
@@ -266,11 +266,11 @@ def radial():
 
 def epi():
     scan = simulate(n_noise_lines=0)
-    return scan.with_heads(scan.counter(STEP_1) % 2 == 1, flags=bit(REVERSED))
+    return scan.with_headers(scan.counter(STEP_1) % 2 == 1, flags=bit(REVERSED))
 
 
 def chemical_shift_imaging():
-    scan = simulate(n_noise_lines=0).with_heads(center_sample=0)
+    scan = simulate(n_noise_lines=0).with_headers(center_sample=0)
     return scan.with_data(lambda readout: readout[:, 48:49] * np.exp((0.3j - 0.05) * np.arange(96)))
 
 
@@ -281,12 +281,12 @@ def with_one_sample(value):
 
 
 def unlabelled_slices():
-    return simulate(offsets_mm=(0, 10)).with_heads(slice=0)
+    return simulate(offsets_mm=(0, 10)).with_headers(slice=0)
 
 
 def lines_from_the_centre():
     scan = simulate()
-    return scan.with_heads(kspace_encode_step_1=(scan.counter(STEP_1) + 20) % 40)
+    return scan.with_headers(kspace_encode_step_1=(scan.counter(STEP_1) + 20) % 40)
 
 
 def changing_coils():
@@ -301,7 +301,7 @@ REFUSED = {
     "EPI by the header": (lambda: simulate().with_xml("cartesian", "epi"), "EPI"),
     "EPI that claims to be Cartesian": (epi, "EPI"),
     "chemical shift imaging": (chemical_shift_imaging, "spectroscopy"),
-    "one line only": (lambda: simulate().with_heads(kspace_encode_step_1=0), "never changes"),
+    "one line only": (lambda: simulate().with_headers(kspace_encode_step_1=0), "never changes"),
     "multiband": (
         lambda: simulate().with_xml(
             "(?=</parallelImaging>)", "<multiband><multiband_factor>2</multiband_factor></multiband>"
@@ -317,7 +317,7 @@ REFUSED = {
         "multiband factor",
     ),
     "another trajectory, stored": (
-        lambda: simulate().with_xml("cartesian", "other").with_heads(trajectory_dimensions=2),
+        lambda: simulate().with_xml("cartesian", "other").with_headers(trajectory_dimensions=2),
         "not Cartesian",
     ),
     "huge recon space": (lambda: simulate(recon_matrix=(1, 4096, 8192)), "out of only"),
@@ -333,9 +333,12 @@ REFUSED = {
     "Inf": (lambda: with_one_sample(np.inf), "Inf"),
     "all zero": (lambda: simulate().with_data(np.zeros_like), "all zero"),
     "no readouts": (lambda: simulate()[:0], "no readouts"),
-    "surface-coil correction only": (lambda: simulate().with_heads(flags=bit(29)), "surface-coil correction"),
-    "reference lines only": (lambda: simulate().with_heads(flags=bit(CALIBRATION)), "calibration only"),
-    "compressed": (lambda: simulate().with_heads(flags=bit(53)), "compressed"),
+    "surface-coil correction only": (
+        lambda: simulate().with_headers(flags=bit(29)),
+        "surface-coil correction",
+    ),
+    "reference lines only": (lambda: simulate().with_headers(flags=bit(CALIBRATION)), "calibration only"),
+    "compressed": (lambda: simulate().with_headers(flags=bit(53)), "compressed"),
     "huge matrix": (lambda: simulate().with_xml("<y>40</y>", "<y>60000</y>"), "encodedSpace.matrixSize.y"),
     "huge recon matrix": (
         lambda: simulate().with_xml("<x>48</x><y>40</y><z>1", "<x>4000</x><y>4000</y><z>1000"),
@@ -344,7 +347,7 @@ REFUSED = {
     "too many coils": (lambda: simulate().with_xml("Channels>4", "Channels>4000"), "4000 coils"),
     "changing coils": (changing_coils, "active_channels"),
     "no field of view": (lambda: simulate().with_xml("<x>384</x>", "<x/>"), "fieldOfView_mm.x"),
-    "unknown encoding": (lambda: simulate().with_heads(encoding_space_ref=1), "encoding_space_ref"),
+    "unknown encoding": (lambda: simulate().with_headers(encoding_space_ref=1), "encoding_space_ref"),
     "long readouts": (lambda: simulate().with_xml("<x>96</x>", "<x>64</x>"), "matrixSize.x"),
     "gaps beyond the matrix": (
         lambda: simulate(rate=2).with_xml("<y>40</y>", "<y>16</y>").with_xml(LIMITS_1, limits(1, 0, 8)),
@@ -358,8 +361,8 @@ REFUSED = {
     "one partition of a 3D scan": (lambda: simulate(three_d())[:52], "one partition"),
     "unlabelled slices": (unlabelled_slices, "another position"),
     "parallel directions": (
-        lambda: simulate().with_heads(read_dir=(0, 1, 0), phase_dir=(0, 1, 0)),
+        lambda: simulate().with_headers(read_dir=(0, 1, 0), phase_dir=(0, 1, 0)),
         "read_dir",
     ),
-    "NaN position": (lambda: simulate().with_heads(position=np.nan), "position"),
+    "NaN position": (lambda: simulate().with_headers(position=np.nan), "position"),
 }

@@ -1,13 +1,13 @@
 """Gadgets that put the compared methods at the end of the product's chain."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 from benchmarks import bart
-from gadgets.context import Context
-from gadgets.finishing import finish, unguided_provenance
-from gadgets.items import Calibrated, Centred, Guided, Reconstruction
+from gadgets.finishing import finish, provenance_of
+from gadgets.items import Calibrated, Centred, Reconstruction
+from gadgets.scan.context import Context
 from lggs_core.inference import Prior, Solution, run_networks
 from lggs_core.network.model import Network
 
@@ -24,15 +24,12 @@ class Learned:
 
     def __call__(self, items: Iterable[object], context: Context) -> Iterator[object]:
         for item in items:
-            if isinstance(item, Centred):
-                guided = item.source if isinstance(item.source, Guided) else None
-                encoded = guided.encoded if guided else item.source
-                guidance = guided and (self.network, Prior(guided.guide, guided.valid))
-                images = run_networks(item.problem, self.unguided, guidance)
-                provenance = unguided_provenance(encoded.measurement, "network", encoded.unguided_because)
-                provenance = replace(provenance, prior=guided and guided.prior)
-                blurred = encoded.preview.volume.data
-                yield from finish(images, encoded.measurement, provenance, blurred, is_completed=True)
+            if isinstance(item, Centred) and item.batch.planes.start == 0:
+                prior, blurred = item.prior, item.low_res.volume.data
+                guidance = prior and (self.network, Prior(prior.image, prior.valid))
+                images = run_networks(item.problem, item.problem.subtract_means(), self.unguided, guidance)
+                provenance = provenance_of(item.measurement, "network", prior=prior and prior.use)
+                yield from finish(images, item.measurement, provenance, blurred, is_completed=True)
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,7 @@ class Bart:
             if isinstance(item, Calibrated):
                 kspace = item.measurement.kspace.dense()
                 image = bart.pics(kspace, bart.ecalib(kspace), self.weight)
-                provenance = unguided_provenance(item.measurement, "BART", "this pipeline uses no prior")
+                provenance = provenance_of(item.measurement, "BART")
                 yield from finish(
                     [Solution(image)], item.measurement, provenance, image.abs(), is_completed=True
                 )

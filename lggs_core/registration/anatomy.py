@@ -13,7 +13,7 @@ from lggs_core.registration.alignment import Alignment
 from lggs_core.registration.rigid import best_motion
 from lggs_core.registration.texture import blur, texture
 from lggs_core.registration.views import FINE_MM, View, magnitude, prior_view, scan_view
-from lggs_core.volume import Preview, Volume
+from lggs_core.volume import LowResImage, Volume
 
 SAME_HEAD = 0.68
 """The score from which a prior may guide. docs/registration.md has the error rates on both sides."""
@@ -35,7 +35,7 @@ FLAT = 0.02
 """The median contrast below which an object has no inner structure. A brain has several times more."""
 
 
-def match_score(prior: Volume, scan: Preview, alignment: Alignment) -> float:
+def match_score(prior: Volume, scan: LowResImage, alignment: Alignment) -> float:
     """Between -1 and 1; `SAME_HEAD` or more for the same head, well aligned, in the same contrast.
 
     If the prior's mirror image fits better, the score is negative: the amount by which the prior loses.
@@ -50,7 +50,7 @@ def match_score(prior: Volume, scan: Preview, alignment: Alignment) -> float:
     return score
 
 
-def _agreement(prior: Volume, image: Volume, scan: Preview, transform: np.ndarray) -> float:
+def _agreement(prior: Volume, image: Volume, scan: LowResImage, transform: np.ndarray) -> float:
     """The correlation of the folds, discounted when there are few of them."""
     grid = image.grid
     view, seen = scan_view(image), prior_view(prior, scan, grid, transform)
@@ -96,7 +96,7 @@ def _is_flat(volume: Volume) -> bool:
     return _contrast(view, _interior(view)) < FLAT
 
 
-def _voxels_per_cell(grid: Grid, scan: Preview) -> float:
+def _voxels_per_cell(grid: Grid, scan: LowResImage) -> float:
     """How many voxels of `grid` make one independent sample: a fold's width, or the window's blur."""
     blur_mm = scan.volume.grid.spacing_mm * [len(window) / float(window.sum()) for window in scan.window]
     return float(np.clip(np.maximum(blur_mm, 2 * FOLD_MM) / grid.spacing_mm, 1, grid.shape).prod())

@@ -18,7 +18,7 @@ from lggs_core.registration.views import (
     prior_view,
     scan_view,
 )
-from lggs_core.volume import Preview, Volume
+from lggs_core.volume import LowResImage, Volume
 
 COARSE_MM = 6.0
 N_PEAKS = 4
@@ -26,14 +26,14 @@ TURN_RAD = np.radians(10)
 """Each peak of the search is also tried turned this far, both ways about each axis."""
 
 
-def register(prior: Volume, scan: Preview) -> Alignment:
+def register(prior: Volume, scan: LowResImage) -> Alignment:
     """The rigid motion that best lays `prior` over `scan`. Whether that is good, `match_score` says."""
     image = magnitude(scan.volume)
     transform = best_motion(magnitude(prior, FINE_MM), coarsened(image, FINE_MM), scan)
     return Alignment.of(transform, prior.grid, scan_view(image))
 
 
-def best_motion(prior: Volume, image: Volume, scan: Preview) -> np.ndarray:
+def best_motion(prior: Volume, image: Volume, scan: LowResImage) -> np.ndarray:
     """(4, 4), from the magnitudes at `FINE_MM` of the prior and of the scan (`image`)."""
     coarse_prior, coarse_image = coarsened(prior, COARSE_MM / 2), coarsened(image, COARSE_MM)
     if not (scan_view(coarse_image).head.any() and scan_view(coarse_prior).head.any()):
@@ -52,7 +52,7 @@ def best_motion(prior: Volume, image: Volume, scan: Preview) -> np.ndarray:
     return transform
 
 
-def _explore(prior: Volume, view: View, scan: Preview, start: np.ndarray, turns_rad: np.ndarray) -> Fits:
+def _explore(prior: Volume, view: View, scan: LowResImage, start: np.ndarray, turns_rad: np.ndarray) -> Fits:
     """The best whole-voxel shifts from `start`, each turned by all of `turns_rad` (turn, 3) and refined."""
     seen = prior_view(prior, scan, enclosing(prior.grid, view.grid, start), start)
     textures = _texture(seen, scale_mm=12), _texture(view, scale_mm=12)
@@ -62,7 +62,7 @@ def _explore(prior: Volume, view: View, scan: Preview, start: np.ndarray, turns_
     return fits._replace(transforms=start @ fits.transforms)
 
 
-def _polish(prior: Volume, view: View, scan: Preview, transform: np.ndarray) -> np.ndarray:
+def _polish(prior: Volume, view: View, scan: LowResImage, transform: np.ndarray) -> np.ndarray:
     is_slice = 1 in prior.grid.shape
     grid = enclosing(prior.grid, view.grid, transform) if is_slice else padded(view.grid, (3, 0, 0))
     seen = prior_view(prior, scan, grid, transform)

@@ -11,7 +11,7 @@ from torch import Tensor
 from lggs_core.geometry import Grid
 from lggs_core.registration.resampling import interpolate, reach
 from lggs_core.registration.transforms import apply
-from lggs_core.volume import Preview, Volume
+from lggs_core.volume import LowResImage, Volume
 
 FINE_MM = 2.0
 """The finest voxels on which visits are compared. Finer ones cost time and add mostly noise."""
@@ -63,7 +63,7 @@ def scan_view(image: Volume) -> View:
     return View(image.data, torch.ones(image.grid.shape, dtype=torch.bool), image.grid)
 
 
-def prior_view(prior: Volume, scan: Preview, grid: Grid, transform: np.ndarray) -> View:
+def prior_view(prior: Volume, scan: LowResImage, grid: Grid, transform: np.ndarray) -> View:
     """The `magnitude` of a prior on `grid`, as the scan's calibration band would show it."""
     image = interpolate(prior, grid, transform)
     for axis, window in enumerate(scan.window):

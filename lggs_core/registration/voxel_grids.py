@@ -19,7 +19,7 @@ from lggs_core.registration.views import (
     prior_view,
     scan_view,
 )
-from lggs_core.volume import Preview, Volume
+from lggs_core.volume import LowResImage, Volume
 
 SEARCH_MM = 4.0
 """The voxel size of the search over all shifts; at full size it would take gigabytes for a 3D scan."""
@@ -30,7 +30,7 @@ MARGIN_MM = 12.0
 NEIGHBOURS = torch.tensor(list(product((0, -1, 1), repeat=3)))
 
 
-def register_voxel_grids(prior: Volume, scan: Preview) -> Alignment:
+def register_voxel_grids(prior: Volume, scan: LowResImage) -> Alignment:
     """The whole-voxel shift that maximises the correlation of the low-resolution magnitudes."""
     prior, image, grid = magnitude(prior), magnitude(scan.volume), scan.volume.grid
     start = aligned_grids(prior.grid, grid)

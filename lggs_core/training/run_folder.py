@@ -4,6 +4,7 @@ import io
 import json
 import pickle
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -65,6 +66,8 @@ class RunFolder:
 
     def plot(self, step: int, curves: dict[str, list[float]], picture: Tensor | None) -> None:
         """For TensorBoard: `curves` that end at `step`, and a grey `picture` (row, column) from 0 to 1."""
+        if not find_spec("tensorboard"):  # it comes with the extra `train`, and the log has the main figures
+            return
         from torch.utils.tensorboard import SummaryWriter
 
         with SummaryWriter(self.path / "tensorboard") as board:

@@ -6,7 +6,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from lggs_core.batches import stream_batches
+from lggs_core.batches import stream_jobs
 from lggs_core.network.forms import compile_parts, fuse
 from lggs_core.network.model import Network
 from lggs_core.sense import narrowest
@@ -44,7 +44,8 @@ class _ByCore(nn.Module):
             loss = self.objective(*_trimmed(Examples(*(field[one] for field in batch)))) / len(batch.mask)
             return loss.detach(), *torch.autograd.grad(loss, learned)
 
-        shares = stream_batches(share, len(batch.mask), 1, batch.mask.device)
+        n = len(batch.mask)
+        shares = stream_jobs(((slice(i, i + 1), share) for i in range(n)), n, batch.mask.device)
         loss, *gradients = map(sum, zip(*shares, strict=True))
         return _Differentiated.apply(loss, gradients, *learned)
 

@@ -9,16 +9,16 @@ from pathlib import Path
 
 import torch
 
-from gadgets.context import Context
-from gadgets.items import Encoded, Guided, Image, Measurement, Readouts
+from gadgets.items import Encoded, Image, Measurement, Readouts, WithCandidates
 from gadgets.parts import whole_images
 from gadgets.prior_archive import PriorArchive
+from gadgets.scan.context import Context
 from gadgets.undersampling import Undersampling
 from lggs_core.errors import LggsError
 from lggs_core.volume import Volume
 from pipelines.evaluation.gadgets import Excerpt
-from pipelines.loading.loader import Pipeline
-from pipelines.mrd_file import open_scan
+from pipelines.inputs.mrd_file import open_scan
+from pipelines.loading.loader import Pipeline, inserted
 from pipelines.runner import run
 from prior_store.store import Exam, ExamInfo, PriorStore
 
@@ -76,7 +76,7 @@ class Bench:
 
     def keep(self, name: str, scan: Path, subject: str) -> ExamInfo:
         """Store a scan's fully sampled image."""
-        *chain, output = _with_study(self.default, Excerpt()).items()
+        *chain, output = inserted(self.default, Measurement, Excerpt()).items()
         with self._opened(name, scan, subject) as (readouts, context):
             list(run(dict([*chain, ("(archive)", PriorArchive()), output]), readouts, context))
             if not (report := context.report).stored:
@@ -93,21 +93,20 @@ class Bench:
                     return image
             raise LggsError("a method made no image of it")
 
-    def registered(self, case: Case, rate: int) -> Guided | Encoded:
+    def registered(self, case: Case, rate: int) -> Encoded:
         """What the default pipeline knows after registration: one choice of prior to judge all methods by."""
         with self._opened(case.name, case.scan, case.subject) as (readouts, context):
             stream: Iterable[object] = readouts
             for gadget in self._at(rate, self.default, case, None).values():
                 stream = gadget(stream, context)
-                if Guided in gadget.gives:
+                if WithCandidates in gadget.takes:
                     break
-            return next(item for item in stream if isinstance(item, Guided | Encoded))
+            return next(item for item in stream if isinstance(item, Encoded))
 
     def _at(self, rate: int, pipeline: Pipeline, case: Case, change: Volume | None) -> Pipeline:
-        return _with_study(
-            pipeline,
-            Excerpt(n_slices=case.n_slices, change=change),
-            Undersampling(acceleration=rate, acs_lines=self.acs_lines),
+        excerpt = Excerpt(n_slices=case.n_slices, change=change)
+        return inserted(
+            pipeline, Measurement, excerpt, Undersampling(acceleration=rate, acs_lines=self.acs_lines)
         )
 
     @contextmanager
@@ -127,12 +126,3 @@ def blamed_on(name: str) -> Iterator[None]:
         yield
     except LggsError as error:
         raise LggsError(f"{name}: {error}") from error
-
-
-def _with_study(pipeline: Pipeline, *study: Excerpt | Undersampling) -> Pipeline:
-    """`pipeline` with these gadgets directly after assembly."""
-    chain = list(pipeline.items())
-    for n, (_, gadget) in enumerate(chain, 1):
-        if Measurement in gadget.gives:
-            return dict([*chain[:n], *((f"({type(each).__name__})", each) for each in study), *chain[n:]])
-    raise LggsError("a method's pipeline has no KSpaceAssembly, so it cannot be given undersampled data")

@@ -7,15 +7,14 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from gadgets.context import Context
-from gadgets.finishing import finish, unguided_provenance
+from gadgets.finishing import finish, provenance_of
 from gadgets.items import Calibrated, Counters, Measurement, Reconstruction, Reference
+from gadgets.scan.context import Context
 from lggs_core.errors import LggsError
 from lggs_core.fourier import centre, ifft
 from lggs_core.inference import Solution
 from lggs_core.kspace import KSpace, to_planes
 from lggs_core.registration import resample
-from lggs_core.sampling import effective_acceleration, is_fully_sampled
 from lggs_core.simulation.lesions import with_change
 from lggs_core.volume import Volume
 
@@ -39,7 +38,9 @@ class Excerpt:
             if not isinstance(item, Measurement):
                 yield item
                 continue
-            counters = replace(item.frame.counters, stack=0) if item.frame.is_3d else item.frame.counters
+            counters = (
+                replace(item.geometry.counters, stack=0) if item.geometry.is_3d else item.geometry.counters
+            )
             if counters == (first := first or counters):
                 yield self._excerpt(item, context)
             else:
@@ -48,27 +49,28 @@ class Excerpt:
                 )
 
     def _excerpt(self, full: Measurement, context: Context) -> Measurement:
-        kspace, frame = full.kspace, full.frame
-        if not is_fully_sampled(kspace.mask):
-            rate = effective_acceleration(kspace.mask, frame.is_3d)
+        kspace, geometry = full.kspace, full.geometry
+        if not full.is_fully_sampled:
             raise LggsError(
-                f"this scan is undersampled already ({rate:.1f}× effective), "
+                f"this scan is undersampled already ({full.effective_acceleration:.1f}× effective), "
                 "so there is no true image to compare with: give fully sampled scans only"
             )
-        if self.n_slices and frame.is_3d:
+        if self.n_slices and geometry.is_3d:
             context.report.warn(
                 "--slices is ignored, since a 3D scan's slices are encoded together", "settings"
             )
         elif self.n_slices and self.n_slices < len(kspace.mask):
             kept = centre(len(kspace.mask), self.n_slices)
             kspace = KSpace(kspace.samples[kept], kspace.mask[kept])
-            grid, recon_grid = (g.slices(kept.start, self.n_slices) for g in (frame.grid, frame.recon_grid))
-            frame = replace(frame, grid=grid, recon_grid=recon_grid)
+            grid, recon_grid = (
+                g.slices(kept.start, self.n_slices) for g in (geometry.grid, geometry.recon_grid)
+            )
+            geometry = replace(geometry, grid=grid, recon_grid=recon_grid)
         if self.change:
-            change, _ = resample(self.change, frame.grid, np.eye(4))
-            kspace = with_change(kspace, to_planes(change, frame.is_3d))
-        reference = Reference(kspace=kspace, origin=frame.counters, is_own=True)
-        return replace(full, kspace=kspace, reference=reference, frame=frame)
+            change, _ = resample(self.change, geometry.grid, np.eye(4))
+            kspace = with_change(kspace, to_planes(change, geometry.is_3d))
+        reference = Reference(kspace=kspace, origin=geometry.counters, is_own=True)
+        return replace(full, kspace=kspace, reference=reference, geometry=geometry)
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class ZeroFilling:
             kspace = item.measurement.kspace
             planes = (ifft(kspace.dense(slice(n, n + 1))) for n in range(len(kspace.mask)))
             image = torch.cat([plane.abs().norm(dim=1) for plane in planes])
-            provenance = unguided_provenance(item.measurement, "zero-filled", "this pipeline uses no prior")
+            provenance = provenance_of(item.measurement, "zero-filled")
             yield from finish(
                 [Solution(image.to(torch.cfloat))], item.measurement, provenance, image, is_completed=True
             )

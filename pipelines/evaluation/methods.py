@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gadgets.items import WithPriors
+from gadgets.items import WithCandidates
 from lggs_core.errors import LggsError
 from lggs_core.network.weights import load_weights
 from pipelines.evaluation.gadgets import ZeroFilling
@@ -23,7 +23,7 @@ class Method:
 
     @property
     def uses_prior(self) -> bool:
-        return any(WithPriors in gadget.gives for gadget in self.pipeline.values())
+        return any(WithCandidates in gadget.gives for gadget in self.pipeline.values())
 
 
 def load_methods(specs: Sequence[str], settings: Mapping[str, object]) -> tuple[Pipeline, list[Method]]:

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gadgets.context import Progress
+from gadgets.scan.context import Progress
 from lggs_core.errors import LggsError
-from pipelines.cohort import plan as cohort
-from pipelines.cohort.survey import survey
 from pipelines.evaluation.bench import Bench, Case, blamed_on
+from pipelines.inputs import listing
+from pipelines.inputs.survey import survey
 from prior_store.choice import acquired_before, choose
 from prior_store.store import ExamInfo
 
@@ -18,15 +18,15 @@ def raw_cases(
 ) -> Iterator[Case]:
     """Every scan is a case. All are stored first, so that a bad one stops the run before its long part."""
     scans = _surveyed(given, subject, bench)
-    people = {f"person {n}": visits for n, visits in enumerate(cohort.by_subject(scans), 1)}
-    if any(map(cohort.merges_patients, people.values())):
+    people = {f"person {n}": visits for n, visits in enumerate(listing.by_subject(scans), 1)}
+    if any(map(listing.merges_patients, people.values())):
         raise LggsError(
             "one subject would merge scans whose headers differ in patient id, name or birth date"
         )
     for scan in scans:
         if scan.is_noise:
             bench.keep_noise(scan.name, scan.path)
-    exams: dict[cohort.Scan, ExamInfo] = {}
+    exams: dict[listing.Scan, ExamInfo] = {}
     for person, visits in people.items():
         for scan in visits:
             progress("Fully sampled images", len(exams), len(scans))
@@ -56,14 +56,14 @@ def raw_cases(
             )
 
 
-def _surveyed(given: Sequence[Path], subject: str | None, bench: Bench) -> list[cohort.Scan]:
+def _surveyed(given: Sequence[Path], subject: str | None, bench: Bench) -> list[listing.Scan]:
     scans = []
-    for scan in cohort.list_scans(given, subject, lambda message: bench.remark("manifest", message)):
+    for scan in listing.list_scans(given, subject, lambda message: bench.remark("manifest", message)):
         with blamed_on(str(scan.entry.path)):
-            if found := survey(scan.path, bench.store.path, scan.is_from_folder):
+            if found := survey(scan.path, scan.is_from_folder):
                 scan.survey = found
                 scans.append(scan)
     if all(scan.is_noise for scan in scans):
         raise LggsError("these files hold no raw data of an image")
-    cohort.name_results(scans)
+    listing.name_results(scans)
     return scans

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from gadgets.items import Guided, Image
-from gadgets.report import PriorUse, Provenance
+from gadgets.items import Image
+from gadgets.scan.report import PriorUse, Provenance
 from lggs_core import metrics
 from lggs_core.errors import LggsError
 from lggs_core.registration import resample
@@ -81,13 +81,14 @@ class Scorer:
             self.with_lesions = truth + sick - self._fitted(full)
 
         known = bench.registered(case, plan.rates[0])
-        noise_std = (known.encoded if isinstance(known, Guided) else known).measurement.noise_std
-        self._noise = 0 if case.truth else noise_std / 2**0.5 / metrics.rms(truth, self._head)
+        self._noise = (
+            0 if case.truth else known.measurement.noise_std / 2**0.5 / metrics.rms(truth, self._head)
+        )
         self.prior: np.ndarray | None = None
         self._regions: dict[str, np.ndarray] = {}
         self._haunted: Case | None = None
-        if isinstance(known, Guided):
-            self._compare_with(known.prior)
+        if known.prior:
+            self._compare_with(known.prior.use)
 
     def _compare_with(self, use: PriorUse) -> None:
         """Find what changed since the prior, and store a copy of it that has the lesions."""

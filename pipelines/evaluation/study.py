@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gadgets.context import Progress
+from gadgets.scan.context import Progress
 from lggs_core.device import pick_device
 from lggs_core.errors import LggsError
 from lggs_core.lpips import Lpips
@@ -47,7 +47,7 @@ def evaluate(
 ) -> Evaluation:
     """Do what `lggs evaluate` does. Bad input raises `LggsError` and writes nothing."""
     plan, output, processor = plan or Plan(), Path(output), pick_device(device)
-    check_writable(output, [], is_folder=True)
+    check_writable(output, [], as_folder=True)
     default, methods = load_methods(plan.methods, settings or {})
     lpips = Lpips(processor) if plan.lpips else None
     scores: list[Score] = []

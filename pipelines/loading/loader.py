@@ -8,12 +8,12 @@ from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from gadgets.gadget import Gadget
+from gadgets import BUILT_IN, Gadget
 from gadgets.items import ExtraSeries, Image, Readouts
 from lggs_core.errors import LggsError
 from pipelines.loading.document import Entry, Setting, read_entries
 from pipelines.loading.names import unknown
-from pipelines.loading.registry import BUILT_IN, find_gadget, properties_of
+from pipelines.loading.registry import find_gadget, properties_of
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).parents[1].glob("xml/*.xml"))}
 MAX_BYTES = 2**20
@@ -30,6 +30,12 @@ def load_pipeline(
     for key, value in (settings or {}).items():
         override(entries, key, str(value))
     return build_pipeline(entries, folder)
+
+
+def as_pipeline(pipeline: Pipeline | str | Path, settings: Mapping[str, object] | None) -> Pipeline:
+    if isinstance(pipeline, dict) and settings:
+        raise LggsError("settings cannot change a loaded pipeline: give them to load_pipeline")
+    return pipeline if isinstance(pipeline, dict) else load_pipeline(pipeline, settings)
 
 
 def read_pipeline(name_or_path: str | Path) -> tuple[list[Entry], Path]:
@@ -51,10 +57,22 @@ def build_pipeline(entries: list[Entry], folder: Path | None) -> Pipeline:
     """Without a `folder` the entries are not from a local file, and may name neither modules nor paths."""
     pipeline = {entry.name: _build(entry, folder) for entry in entries}
     _check_order(entries, pipeline)
-    for gadget in pipeline.values():
-        if hasattr(gadget, "link"):
-            gadget.link(pipeline.values())
+    for entry, gadget in zip(entries, pipeline.values(), strict=True):
+        try:
+            if hasattr(gadget, "link"):
+                gadget.link(pipeline.values())
+        except ValueError as error:
+            raise LggsError(f"{entry.place}: {entry.classname}: {error}") from error
     return pipeline
+
+
+def inserted(pipeline: Pipeline, kind: type, *gadgets: Gadget) -> Pipeline:
+    """`pipeline` with these `gadgets` after its first that gives items of that `kind`."""
+    chain = list(pipeline.items())
+    for n, (_, gadget) in enumerate(chain, 1):
+        if kind in gadget.gives:
+            return dict([*chain[:n], *((f"({type(each).__name__})", each) for each in gadgets), *chain[n:]])
+    raise LggsError(f"no gadget of the pipeline gives a {kind.__name__}")
 
 
 def override(entries: list[Entry], key: str, value: str, origin: str = "--set") -> str:

@@ -13,28 +13,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple, get_type_hints
 
-from gadgets.gadget import Gadget
+from gadgets import BUILT_IN, Gadget
 from lggs_core.errors import LggsError
 from pipelines.loading.names import unknown
-
-BUILT_IN = {
-    "NoiseWhitening": "gadgets.noise_whitening",
-    "KSpaceAssembly": "gadgets.kspace_assembly",
-    "Undersampling": "gadgets.undersampling",
-    "CoilCompression": "gadgets.coil_compression",
-    "AcsExtraction": "gadgets.acs_extraction",
-    "SensitivityEstimation": "gadgets.sensitivity_estimation",
-    "PriorLookup": "gadgets.prior_lookup",
-    "PriorRegistration": "gadgets.prior_registration",
-    "MeanSubtraction": "gadgets.mean_subtraction",
-    "LggsReconstruction": "gadgets.lggs_reconstruction",
-    "CompressedSensing": "gadgets.compressed_sensing",
-    "ImageCheck": "gadgets.image_check",
-    "SlabJoining": "gadgets.slab_joining",
-    "PriorArchive": "gadgets.prior_archive",
-    "ImageOutput": "gadgets.image_output",
-    "Dump": "gadgets.dump",
-}
 
 
 class Property(NamedTuple):
@@ -45,7 +26,7 @@ class Property(NamedTuple):
 
 def known_gadgets() -> dict[str, str]:
     """Each name with its `module:Class`: ours, and those of the entry point group `lggs.gadgets`."""
-    ours = {name: f"{module}:{name}" for name, module in BUILT_IN.items()}
+    ours = {name: f"gadgets.{module}:{name}" for name, module in BUILT_IN.items()}
     return ours | {
         point.name: point.value for point in entry_points(group="lggs.gadgets") if point.name not in ours
     }
@@ -57,7 +38,7 @@ def find_gadget(classname: str, folder: Path | None = None) -> type[Gadget]:
     Naming a module runs its code, so that takes a `folder`: only a local file has one.
     """
     if classname in BUILT_IN:
-        return getattr(importlib.import_module(BUILT_IN[classname]), classname)
+        return getattr(importlib.import_module(f"gadgets.{BUILT_IN[classname]}"), classname)
     if ":" in classname and folder is None:
         raise LggsError(f"only a local pipeline file may name a module, as {classname!r} does")
     known = known_gadgets()

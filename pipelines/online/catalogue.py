@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
-from gadgets.assembly.limits import MEMORY_LIMIT_GB
+from gadgets.scan.limits import MEMORY_LIMIT_GB
 from lggs_core.errors import LggsError
 from pipelines.loading.document import Entry, Setting, read_entries
 from pipelines.loading.loader import SHIPPED, Pipeline, build_pipeline, override, read_pipeline
@@ -30,8 +30,25 @@ _PEER = "the config"
 
 @dataclass(frozen=True)
 class _Offer:
+    name: str
     entries: list[Entry]
     folder: Path | None
+
+    def includes(self, theirs: list[Entry]) -> bool:
+        """Whether `theirs` are some of these gadgets, in their order."""
+        ours = iter(_chain(self.entries))
+        return all(gadget in ours for gadget in _chain(theirs))
+
+    def changes(self, theirs: list[Entry]) -> list[str]:
+        """Leaving out a property of a site's own file changes it too: it may be its Fourier sign."""
+        changed = _values(theirs) - _values(self.entries)
+        if self.folder != SHIPPED["lggs"].parent:
+            changed |= _values(self.entries) - _values(theirs)
+        return sorted({key for key, _ in changed})
+
+
+def _read(name_or_path: str) -> _Offer:
+    return _Offer(Path(name_or_path).name.removesuffix(".xml"), *read_pipeline(name_or_path))
 
 
 class Catalogue:
@@ -53,10 +70,9 @@ class Catalogue:
         self._memory_gb, self._any_chain = memory_gb, any_chain
         self._offers: dict[str, _Offer] = {}
         self._built: dict[str, Pipeline] = {}
-        for each in pipelines or dict.fromkeys(["lggs", *SHIPPED]):
-            offer, name = _Offer(*read_pipeline(each)), Path(each).name.removesuffix(".xml")
-            if self._offers.setdefault(name, offer) != offer:
-                raise LggsError(f"two pipelines are named {name!r}; rename one of the files")
+        for offer in map(_read, pipelines or dict.fromkeys(["lggs", *SHIPPED])):
+            if self._offers.setdefault(offer.name, offer) != offer:
+                raise LggsError(f"two pipelines are named {offer.name!r}; rename one of the files")
 
     @property
     def names(self) -> list[str]:
@@ -88,26 +104,36 @@ class Catalogue:
         return self._built[name]
 
     def by_text(self, xml: bytes, settings: Mapping[str, str] | None = None) -> Pipeline:
-        """The text must be an offered pipeline, but for properties that the peer may change."""
+        """The text must be an offered pipeline, but for properties that the peer may change.
+
+        A shipped one may also lack gadgets and properties, as a site's copy from an earlier release does.
+        It then runs as it is written, just as in a replay.
+        """
         entries = read_entries(xml, _PEER)
-        alike = {name: o for name, o in self._offers.items() if _chain(o.entries) == _chain(entries)}
-        changes = {name: _changes(offer.entries, entries) for name, offer in alike.items()}
-        if alike:
-            name = min(
-                alike, key=lambda n: (sum(key not in self._allowed for key in changes[n]), len(changes[n]))
-            )
-            if not changes[name]:
-                return self.by_name(name, settings)
-            offer, changed = _Offer(entries, alike[name].folder), changes[name]
+        if offer := self._nearest(entries):
+            if _chain(offer.entries) == _chain(entries) and _values(offer.entries) == _values(entries):
+                return self.by_name(offer.name, settings)
         elif self._any_chain:
-            offer, changed = _Offer(entries, None), [key for key, _ in _values(entries)]
+            offer = _Offer("", [], None)
         else:
             raise LggsError(
                 f"the config lists other gadgets than the server's pipelines ({', '.join(self._offers)}): "
                 "the operator can offer its file with --pipeline"
             )
-        self._check(changed, offer)
-        return self._build(offer, settings or {})
+        theirs = replace(offer, entries=entries)
+        self._check(offer.changes(entries), theirs)
+        return self._build(theirs, settings or {})
+
+    def _nearest(self, entries: list[Entry]) -> _Offer | None:
+        def distance(offer: _Offer) -> tuple[int, ...]:
+            changes = offer.changes(entries)
+            return len(offer.entries), sum(key not in self._allowed for key in changes), len(changes)
+
+        offers = [offer for offer in self._offers.values() if _chain(offer.entries) == _chain(entries)]
+        # All shipped ones compete, or `unguided` would pass for a copy of `lggs` where only that is offered.
+        offers = offers or [offer for offer in map(_read, SHIPPED) if offer.includes(entries)]
+        nearest = min(offers, key=distance, default=None)
+        return nearest if nearest in self._offers.values() else None
 
     def _build(self, offer: _Offer, settings: Mapping[str, str]) -> Pipeline:
         entries = deepcopy(offer.entries)
@@ -155,8 +181,3 @@ def _chain(entries: list[Entry]) -> list[tuple[str, str]]:
 
 def _values(entries: list[Entry]) -> set[tuple[str, tuple[str, str]]]:
     return {(f"{e.classname}.{name}", (e.name, s.value)) for e in entries for name, s in e.properties.items()}
-
-
-def _changes(ours: list[Entry], theirs: list[Entry]) -> list[str]:
-    """Leaving a property out changes it too: it may be a site's Fourier sign or memory limit."""
-    return sorted({key for key, _ in _values(ours) ^ _values(theirs)})

@@ -13,9 +13,9 @@ from xml.etree.ElementTree import ParseError
 import ismrmrd
 import numpy as np
 
-from gadgets.assembly import flags
+from gadgets.scan import flags
 from lggs_core.errors import LggsError
-from pipelines.mrd_file import RawFile
+from pipelines.inputs.mrd_file import RawFile
 from pipelines.online.wire import Id, Message, encode, read_messages
 
 TICK_S = 0.0025
@@ -48,17 +48,20 @@ def timed_readouts(scan: RawFile, pace: bool = False, duration_s: float = 0) -> 
     """Evenly over `duration_s`, or with `pace` as their time stamps say."""
     due_s, last_stamp = 0.0, None
     for block in scan.blocks():
-        pauses_s = np.full(len(block.heads), duration_s / scan.n_readouts)
-        stamps = block.heads["acquisition_time_stamp"].astype(int)
+        pauses_s = np.full(len(block.headers), duration_s / scan.n_readouts)
+        stamps = block.headers["acquisition_time_stamp"].astype(int)
         # Noise may stem from another measurement, and the clock restarts at midnight.
-        if pace and (is_timed := ~flags.has(block.heads, flags.NOISE)).any():
+        if pace and (is_timed := ~flags.has(block.headers, flags.NOISE)).any():
             ticks = np.diff(
                 stamps[is_timed], prepend=stamps[is_timed][0] if last_stamp is None else last_stamp
             )
             pauses_s[is_timed], last_stamp = (ticks * TICK_S).clip(0, MAX_PAUSE_S), stamps[is_timed][-1]
-        for head, data, pause_s in zip(block.heads, block.data.numpy(), pauses_s.tolist(), strict=True):
-            trajectory = bytes(4 * data.shape[1] * int(head["trajectory_dimensions"]))  # lggs uses none
-            yield (due_s := due_s + pause_s), encode(Id.READOUT, head.tobytes() + trajectory + data.tobytes())
+        for header, data, pause_s in zip(block.headers, block.data.numpy(), pauses_s.tolist(), strict=True):
+            trajectory = bytes(4 * data.shape[1] * int(header["trajectory_dimensions"]))  # lggs uses none
+            yield (
+                (due_s := due_s + pause_s),
+                encode(Id.READOUT, header.tobytes() + trajectory + data.tobytes()),
+            )
 
 
 def exchange(

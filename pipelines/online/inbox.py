@@ -79,11 +79,11 @@ class Inbox:
         with self._changed:
             timeout_s = min(self._idle_s, self._deadline - time.monotonic(), threading.TIMEOUT_MAX)
             self._is_awaited = True
-            has_news = self._changed.wait_for(lambda: self._queue or self._has_ended, timeout_s)
+            has_arrived = self._changed.wait_for(lambda: self._queue or self._has_ended, timeout_s)
             self._is_awaited = False
             if not self._has_ended and time.monotonic() >= self._deadline:
                 raise LggsError(self._awaited)
-            if not has_news:
+            if not has_arrived:
                 raise LggsError(f"the sender stalled: no message within the idle limit of {self._idle_s:g} s")
             if not self._queue:
                 if self._error:

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from ismrmrd.hdf5 import acquisition_header_dtype
 
-from gadgets.header import Header, parse_header
 from gadgets.items import Readouts
+from gadgets.scan.header import Header, parse_header
 from lggs_core.errors import LggsError
-from pipelines.adjustment import without_adjustment_lines
+from pipelines.inputs.adjustment import without_adjustment_lines
 from pipelines.online.parameters import Parameters, is_parameters, parse_parameters
-from pipelines.online.wire import READOUT_HEAD_BYTES, Id, Message
+from pipelines.online.wire import READOUT_HEADER_BYTES, Id, Message
 
 _PASSED_OVER = (Id.WAVEFORM, Id.ARRAY, Id.IMAGE)
 
@@ -75,9 +75,9 @@ class Incoming:
 
 
 def _block(batch: list[Message]) -> Readouts:
-    heads = bytearray().join(message.body[:READOUT_HEAD_BYTES] for message in batch)
-    data = bytearray().join(memoryview(message.body)[READOUT_HEAD_BYTES:] for message in batch)
+    headers = bytearray().join(message.body[:READOUT_HEADER_BYTES] for message in batch)
+    data = bytearray().join(memoryview(message.body)[READOUT_HEADER_BYTES:] for message in batch)
     return Readouts(
-        heads=np.frombuffer(heads, acquisition_header_dtype),
+        headers=np.frombuffer(headers, acquisition_header_dtype),
         data=torch.from_numpy(np.frombuffer(data, np.complex64).reshape(-1, *batch[0].tag)),
     )

@@ -1,9 +1,9 @@
 """What peers may use of this process."""
 
 import math
-import os
 from dataclasses import dataclass, field
 
+from gadgets.scan.limits import machine_gb
 from lggs_core.errors import LggsError
 
 MAX_SCANS = 8
@@ -11,7 +11,7 @@ IDLE_S = 600.0
 
 
 def half_the_memory_gb() -> float:
-    return round(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2e9, 1)
+    return round(machine_gb() / 2, 1)
 
 
 @dataclass(frozen=True, kw_only=True)

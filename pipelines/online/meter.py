@@ -4,10 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-from gadgets.assembly.limits import image_bytes
-from gadgets.context import Context
 from gadgets.items import Measurement, Readouts
-from pipelines.loading.loader import Pipeline
+from gadgets.scan.context import Context
+from gadgets.scan.limits import image_bytes
 from pipelines.online.capacity import Capacity
 from pipelines.online.connection import Connection
 
@@ -25,23 +24,17 @@ class Meter:
 
     def counted(self, blocks: Iterable[Readouts]) -> Iterator[Readouts]:
         for block in blocks:
-            self.capacity.hold_raw(self.scan, block.data.nbytes + block.heads.nbytes)
+            self.capacity.hold_raw(self.scan, block.data.nbytes + block.headers.nbytes)
             yield block
-
-    def inserted(self, pipeline: Pipeline) -> Pipeline:
-        """With this gadget after the first that gives volumes."""
-        gadgets = list(pipeline.items())
-        n_before = next((n for n, (_, each) in enumerate(gadgets, 1) if Measurement in each.gives), 0)
-        return dict([*gadgets[:n_before], ("(memory)", self), *gadgets[n_before:]])
 
     def __call__(self, items: Iterable[object], context: Context) -> Iterator[object]:
         shapes: list[tuple[int, ...]] = []  # finished images are kept until the scan ends
         for item in items:
             if isinstance(item, Measurement):
-                frame = item.frame
-                shapes.append(frame.recon_grid.shape)
-                n_bytes = image_bytes([frame.grid.shape], shapes, item.kspace.n_coils, frame.is_3d)
-                with self.capacity.holding_images(self.scan, n_bytes, may_wait=not context.is_rehearsal):
+                geometry = item.geometry
+                shapes.append(geometry.recon_grid.shape)
+                n_bytes = image_bytes([geometry.grid.shape], shapes, item.kspace.n_coils, geometry.is_3d)
+                with self.capacity.holding_images(self.scan, n_bytes, may_wait=not context.is_early_pass):
                     yield item
             else:
                 yield item

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
-from gadgets.report import Report
+from gadgets.scan.report import Report
 from lggs_core.errors import LggsError
 
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False, "": None}

@@ -5,20 +5,20 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gadgets.header import Header
 from gadgets.items import Readouts
 from gadgets.parts import whole_images
-from gadgets.report import Report
+from gadgets.scan.header import Header
+from gadgets.scan.report import Report
 from lggs_core.errors import LggsError
 from pipelines.api import make_context
+from pipelines.inputs.mrd_file import open_scan
 from pipelines.loading.loader import Pipeline
-from pipelines.mrd_file import open_scan
 from pipelines.online.inbox import Inbox
 from pipelines.online.incoming import Incoming
 from pipelines.online.limits import Limits
 from pipelines.online.parameters import Parameters
 from pipelines.online.wire import Id, encode
-from pipelines.outputs.files import Format, check_output, write_images
+from pipelines.outputs.files import check_output, write_images
 from pipelines.outputs.mrd import as_messages, bits_stored
 from pipelines.runner import run
 
@@ -28,12 +28,12 @@ PIPE = Path("-")
 def reconstruct_piped(
     scan: Path,
     output: Path,
+    output_format: str | None,
     pipeline: Pipeline,
     store: Path | None,
     subject: str | None,
     device: str,
-    output_format: Format | None,
-    ids_may_differ: bool = False,
+    ids_may_differ: bool,
 ) -> Report:
     """Either path may be `PIPE`. After an error the output has no CLOSE, so the next program fails too."""
     if output == PIPE and (output_format not in (None, "mrd") or sys.stdout.isatty()):

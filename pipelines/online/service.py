@@ -4,11 +4,12 @@ import logging
 from itertools import chain
 from pathlib import Path
 
-from gadgets.findings import SUSPECT, Finding, Severity, worst_first
-from gadgets.header import Header
+from gadgets.items import Measurement
+from gadgets.scan.findings import SUSPECT, Finding, Severity, worst_first
+from gadgets.scan.header import Header
 from lggs_core.errors import LggsError
 from pipelines.api import make_context
-from pipelines.loading.loader import Pipeline
+from pipelines.loading.loader import Pipeline, inserted
 from pipelines.online import gadgetron
 from pipelines.online.capacity import Capacity
 from pipelines.online.catalogue import Catalogue
@@ -49,6 +50,7 @@ class Service:
         connection.is_gadgetron = gadgetron.is_from_gadgetron(config)
         # The config is judged only after a header. Gadgetron's client first asks about noise with a
         # config and no header, and there any text would abort it, while a bare CLOSE lets it go on.
+        # So that client may warn of missing noise even when the store has it.
         if header := incoming.header():
             connection.inbox.expect("the end of the scan", self.limits.scan_s)
             self._reconstruct(connection, incoming, config, header)
@@ -89,7 +91,8 @@ class Service:
         first = next(readouts)  # a header alone takes no place
         with self.capacity.admitted(connection):
             meter = Meter(self.capacity, connection)
-            images = run(meter.inserted(pipeline), meter.counted(chain([first], readouts)), context)
+            metered = inserted(pipeline, Measurement, meter)
+            images = run(metered, meter.counted(chain([first], readouts)), context)
             for image in as_messages(images, n_bits, header.protocol):
                 tell("severe")
                 connection.send(encode(Id.IMAGE, image.to_bytes()))

@@ -5,14 +5,18 @@ import pkgutil
 
 import torch
 
-from gadgets import steps
+import gadgets
+import lggs_core
 from pipelines.loading.loader import Pipeline
 
 
 def warm_up(pipeline: Pipeline, device: torch.device) -> None:
-    for step in pkgutil.iter_modules(steps.__path__, f"{steps.__name__}."):
-        importlib.import_module(step.name)
-    importlib.import_module("scipy.special")  # for a scan without a noise measurement
+    modules = [
+        *pkgutil.walk_packages(gadgets.__path__, "gadgets."),
+        *pkgutil.iter_modules(lggs_core.__path__, "lggs_core."),
+    ]
+    for module in modules:
+        importlib.import_module(module.name)
     for gadget in pipeline.values():
         if hasattr(gadget, "warm_up"):
             gadget.warm_up(device)

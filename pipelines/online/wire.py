@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import BinaryIO, NamedTuple
 
-from gadgets.assembly.flags import COMPRESSED
+from gadgets.scan.flags import COMPRESSED
 from lggs_core.errors import LggsError
 
 MAX_TEXT_BYTES = 4 * 2**20
@@ -14,7 +14,7 @@ MAX_DATA_BYTES = 64 * 2**20
 """Twice a readout of the most coils and samples that a scan may have, and far above a waveform or slice."""
 
 NAME_BYTES = 1024
-READOUT_HEAD_BYTES = 340
+READOUT_HEADER_BYTES = 340
 
 
 class Id(IntEnum):
@@ -97,13 +97,15 @@ class _Reader:
                 _, correlation = self.unpack("<QQ")
                 return Message(Id.QUERY, self._text("<Q"), (correlation,))
             case Id.IMAGE:
-                head = self.exactly(198 + 8)
-                data_type, *shape, n_meta_bytes = struct.unpack("<2xH12x3H12xH162xQ", head)
+                header = self.exactly(198 + 8)
+                data_type, *shape, n_meta_bytes = struct.unpack("<2xH12x3H12xH162xQ", header)
                 meta = self.exactly(n_meta_bytes, MAX_TEXT_BYTES)
-                return Message(Id.IMAGE, head + meta + self._array(data_type, shape))
+                return Message(Id.IMAGE, header + meta + self._array(data_type, shape))
             case Id.WAVEFORM:
-                head = self.exactly(40)
-                return Message(Id.WAVEFORM, head + self._array(3, list(struct.unpack_from("<2H", head, 28))))
+                header = self.exactly(40)
+                return Message(
+                    Id.WAVEFORM, header + self._array(3, list(struct.unpack_from("<2H", header, 28)))
+                )
             case Id.ARRAY:
                 data_type, _, rank = self.unpack("<3H")
                 if rank > 32:
@@ -116,15 +118,15 @@ class _Reader:
         raise LggsError(f"unknown message id {number}: this is not an ISMRMRD version 1 stream")
 
     def _readout(self) -> Message:
-        head = self.exactly(READOUT_HEAD_BYTES)
-        flags, n_samples, n_coils, n_dimensions = _READOUT_FIELDS.unpack_from(head)
+        header = self.exactly(READOUT_HEADER_BYTES)
+        flags, n_samples, n_coils, n_dimensions = _READOUT_FIELDS.unpack_from(header)
         if flags & _COMPRESSED_BITS:
             raise LggsError("the readouts are compressed (flags 53 to 56): send them without -P and -T")
         if not n_samples * n_coils:
             raise LggsError("a readout has no samples or no channels")
         if n_dimensions:
             self.exactly(4 * n_samples * n_dimensions)
-        return Message(Id.READOUT, head + self.exactly(8 * n_coils * n_samples), (n_coils, n_samples))
+        return Message(Id.READOUT, header + self.exactly(8 * n_coils * n_samples), (n_coils, n_samples))
 
     def _text(self, length_format: str) -> bytes:
         (n_bytes,) = self.unpack(length_format)

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from uuid import NAMESPACE_OID, uuid5
 
-from gadgets.context import Context
 from gadgets.exam_info import describe_image
-from gadgets.header import Header
 from gadgets.items import Image
+from gadgets.scan.context import Context
+from gadgets.scan.header import Header
 from prior_store.dates import usable_date
 from prior_store.dicom.write import Series, study_attributes, write_series
 from prior_store.exam import Exam
@@ -17,11 +17,12 @@ from prior_store.subjects import named_subject, usable_subject
 _IDENTIFIERS = ("PatientID", "PatientName", "StudyInstanceUID", "StudyID", "AccessionNumber")
 
 
-def write_dicom(images: list[Image], folder: Path, context: Context) -> None:
-    """One series per image, all in one study and straight in `folder`."""
+def write(images: list[Image], temporary: Path, path: Path, context: Context) -> None:
+    """One series per image, all in one study and straight in the folder."""
+    temporary.mkdir()
     study = _study(context)
     for number, image in enumerate(images, _first_series_number(context)):
-        info = replace(describe_image(image.frame, image.provenance, context), grid=image.grid)
+        info = replace(describe_image(image.geometry, image.provenance, context), grid=image.grid)
         series = Series(
             number=number,
             name=image.series,
@@ -29,18 +30,19 @@ def write_dicom(images: list[Image], folder: Path, context: Context) -> None:
             comments=image.comment,
             attributes=study
             | {
-                "MRAcquisitionType": "3D" if image.frame.is_3d else "2D",
-                "EchoNumbers": str(image.frame.counters.contrast + 1),
-                "AcquisitionNumber": str(image.frame.counters.repetition + 1),
+                "MRAcquisitionType": "3D" if image.geometry.is_3d else "2D",
+                "EchoNumbers": str(image.geometry.counters.contrast + 1),
+                "AcquisitionNumber": str(image.geometry.counters.repetition + 1),
             },
         )
-        write_series(Exam(image.pixels, info), folder, series)
+        write_series(Exam(image.pixels, info), temporary, series)
 
 
 def _first_series_number(context: Context) -> int:
     """The scanner's number, four digits of the raw data's fingerprint, and two that count the series.
 
     Headers may lack a number or repeat one, so it cannot tell a study's scans apart alone. The limit is 2³¹.
+    A replay keeps its numbers.
     """
     spare, digits = divmod(int(str(context.fingerprint), 16), 10_000)
     lead = (context.header.series_number or spare) % 2000 or 2000

@@ -13,10 +13,10 @@ import ismrmrd
 import numpy as np
 from defusedxml.ElementTree import fromstring
 
-from gadgets.context import Context
-from gadgets.findings import SUSPECT
-from gadgets.header import Header
 from gadgets.items import Image
+from gadgets.scan.context import Context
+from gadgets.scan.findings import SUSPECT
+from gadgets.scan.header import Header
 from prior_store.labels import Labels
 
 DEFAULT_BITS = 12
@@ -40,8 +40,8 @@ class _Series:
     n_images: int = 0
 
 
-def write_mrd(images: list[Image], path: Path, context: Context) -> None:
-    write_messages(as_messages(images, protocol=context.header.protocol), path, context)
+def write(images: list[Image], temporary: Path, path: Path, context: Context) -> None:
+    write_messages(as_messages(images, protocol=context.header.protocol), temporary, context)
 
 
 def write_messages(messages: Iterable[ismrmrd.Image], path: Path, context: Context) -> None:
@@ -62,7 +62,7 @@ def source_of(path: Path) -> str | None:
     return None
 
 
-def holds_only_images(path: Path) -> bool:
+def is_result(path: Path) -> bool:
     """Whether an existing file is earlier output, rather than raw data or something else."""
     try:
         with h5py.File(path, "r") as file:
@@ -91,7 +91,7 @@ def as_messages(
     current: dict[tuple[object, ...], _Series] = {}
     numbers = count()
     for image in images:
-        key = image.series, image.frame.counters.stack, image.pixels.shape[1:]
+        key = image.series, image.geometry.counters.stack, image.pixels.shape[1:]
         top = 2**n_bits - 1 if n_bits and not np.iscomplexobj(image.pixels) else None
         if key not in current or (top and image.full_scale > MAX_BRIGHTENING * current[key].full_scale):
             current[key] = _Series(next(numbers), image.full_scale)
@@ -125,18 +125,22 @@ def _window(pixels: np.ndarray, full_scale: float) -> Meta:
 
 
 def _slice(image: Image, z: int, pixels: np.ndarray, series: _Series) -> ismrmrd.Image:
-    grid, frame = image.grid, image.frame
+    grid, geometry = image.grid, image.geometry
     message = ismrmrd.Image.from_array(pixels[None, None], transpose=False)
     _, rows, columns = grid.shape
     slice_dir, phase_dir, read_dir = grid.directions
-    fields = {name: frame.head[name] for name in _COPIED} | {
+    fields = {name: geometry.centre_header[name] for name in _COPIED} | {
         "position": grid.position_mm([z, rows // 2, columns // 2]),
         "read_dir": read_dir,
         "phase_dir": phase_dir,
         "slice_dir": slice_dir,
-        "field_of_view": [columns * grid.spacing_mm[2], rows * grid.spacing_mm[1], frame.slice_thickness_mm],
+        "field_of_view": [
+            columns * grid.spacing_mm[2],
+            rows * grid.spacing_mm[1],
+            geometry.slice_thickness_mm,
+        ],
         "slice": image.first_slice + z,
-        **{name: getattr(frame.counters, name) for name in ("repetition", "contrast", "phase", "set")},
+        **{name: getattr(geometry.counters, name) for name in ("repetition", "contrast", "phase", "set")},
         "image_type": ismrmrd.IMTYPE_COMPLEX if np.iscomplexobj(image.pixels) else ismrmrd.IMTYPE_MAGNITUDE,
         "image_series_index": series.number,
         "image_index": series.n_images,
@@ -155,10 +159,10 @@ def describe(image: Image, protocol: str | None) -> Meta:
     shows = guidance if image.series == "image" else image.series.upper()
     volume = {
         "series": image.series,
-        "stack": image.frame.counters.stack,
-        "is_3d": bool(image.frame.is_3d),
-        "shape": image.frame.recon_grid.shape,
-        "affine": image.frame.recon_grid.affine.tolist(),
+        "stack": image.geometry.counters.stack,
+        "is_3d": bool(image.geometry.is_3d),
+        "shape": image.geometry.recon_grid.shape,
+        "affine": image.geometry.recon_grid.affine.tolist(),
         "full_scale": float(image.full_scale),
         "warnings": image.warnings,
         "findings": [asdict(finding) for finding in image.findings],

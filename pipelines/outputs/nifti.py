@@ -13,22 +13,24 @@ from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
-from gadgets.context import Context
 from gadgets.exam_info import describe_image
-from gadgets.findings import SUSPECT
 from gadgets.items import Image
+from gadgets.scan.context import Context
+from gadgets.scan.findings import SUSPECT
 from lggs_core.errors import LggsError
 from lggs_core.nifti import make_nifti, notes_of
+from pipelines.outputs import suffix_of
 from prior_store.origin import Origin
 
 _UNREADABLE = (ImageFileError, HeaderDataError, WrapStructError, OSError, EOFError)
 
 
-def write_niftis(images: list[Image], temporary: Path, path: Path, suffix: str, context: Context) -> None:
+def write(images: list[Image], temporary: Path, path: Path, context: Context) -> None:
     """The first file to `temporary`, which is to become `path`, and the others beside `path`."""
+    suffix = suffix_of(path)
     niftis, stem = _by_tag(images, context), path.name.removesuffix(suffix)
     # What an earlier result left there may show another patient.
-    earlier = files_beside(path, suffix)
+    earlier = files_beside(path)
     others = {path.with_name(stem + tag + suffix): nifti for tag, nifti in niftis.items() if tag}
     for file in others.keys() - earlier:
         if file.exists():
@@ -42,11 +44,15 @@ def write_niftis(images: list[Image], temporary: Path, path: Path, suffix: str, 
         temporary.with_name(file.name).replace(file)
 
 
-def files_beside(path: Path, suffix: str) -> set[Path]:
+def files_beside(path: Path) -> set[Path]:
     """The other stacks and series of the result that was written to `path`."""
-    stem = path.name.removesuffix(suffix)
+    stem = path.name.removesuffix(suffix := suffix_of(path))
     beside = path.parent.glob(f"{glob.escape(stem)}_*{suffix}")
     return {file for file in beside if file.name == f"{stem}{tag_of(file)}{suffix}"}
+
+
+def is_result(path: Path) -> bool:
+    return tag_of(path) == ""
 
 
 def source_of(path: Path) -> str | None:
@@ -58,7 +64,7 @@ def source_of(path: Path) -> str | None:
 
 
 def tag_of(path: Path) -> str | None:
-    """What was added to the name of a file that `write_niftis` wrote; None for any other file."""
+    """What was added to the name of a file that `write` wrote; None for any other file."""
     with suppress(*_UNREADABLE, LookupError, TypeError, ValueError):
         note = nib.Nifti1Image.from_filename(path).header.extensions[-1]
         return json.loads(note.content.rstrip(b"\0"))["lggs"]["tag"]
@@ -76,7 +82,7 @@ def _by_tag(images: list[Image], context: Context) -> dict[str, nib.Nifti1Image]
     so every other grid, and every extra series, is a file of its own.
     """
     groups: list[list[Image]] = []
-    for image in sorted(images, key=lambda image: (image.series != "image", image.frame.counters)):
+    for image in sorted(images, key=lambda image: (image.series != "image", image.geometry.counters)):
         alike = (g for g in groups if g[0].series == image.series and g[0].grid.matches(image.grid))
         if group := next(alike, None):
             group.append(image)
@@ -96,12 +102,12 @@ def _nifti(group: list[Image], tag: str, context: Context) -> nib.Nifti1Image:
     pixels = np.stack([image.pixels for image in group]) if len(group) > 1 else first.pixels
     notes = {
         "tag": tag,
-        "volumes": [asdict(image.frame.counters) | asdict(image.provenance) for image in group],
+        "volumes": [asdict(image.geometry.counters) | asdict(image.provenance) for image in group],
         "warnings": first.warnings,
         "is_suspect": first.is_suspect,
         "findings": [asdict(finding) for finding in first.findings],
     }
-    info = describe_image(first.frame, first.provenance, context)
+    info = describe_image(first.geometry, first.provenance, context)
     origin = Origin.of(info, first.series, first.is_suspect)
     nifti = make_nifti(pixels, info.grid, origin.text(), json.dumps({"lggs": notes}))
     guidance = "prior-guided" if any(image.provenance.prior for image in group) else "unguided"

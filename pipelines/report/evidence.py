@@ -9,12 +9,12 @@ from typing import cast
 
 import torch
 
-from gadgets.context import Context
+from gadgets import Gadget
 from gadgets.finishing import on_recon_grid
-from gadgets.gadget import Gadget
-from gadgets.items import Calibrated, Counters, ExtraSeries, Guided, Image, Measurement
+from gadgets.items import Calibrated, Centred, Counters, Encoded, ExtraSeries, Image, Measurement
 from gadgets.lggs_reconstruction import LggsReconstruction
-from gadgets.report import Report
+from gadgets.scan.context import Context
+from gadgets.scan.report import Report
 from lggs_core.geometry import Grid
 from lggs_core.kspace import to_planes
 from lggs_core.regrid import join_slabs
@@ -48,7 +48,7 @@ class Evidence:
         """Real "prior", "reach" and `MAPS` on a guided image's grid; none if a gadget has changed that."""
         if image.provenance.prior is None:
             return {}
-        counters = image.frame.counters
+        counters = image.geometry.counters
         slabs = [key for key in self._grids if replace(key, stack=counters.stack) == counters]
         if counters in slabs and self._grids[counters].matches(image.grid):
             return self._layers[counters]
@@ -81,22 +81,24 @@ class Evidence:
 
     def _note(self, item: object, is_networks: bool) -> None:
         match item:
-            case Measurement(frame=frame):
-                self.samplings[frame.counters], self._grids[frame.counters] = (
+            case Measurement(geometry=geometry):
+                self.samplings[geometry.counters], self._grids[geometry.counters] = (
                     sampling_of(item),
-                    frame.recon_grid,
+                    geometry.recon_grid,
                 )
             case Calibrated(measurement=measurement):
-                self.samplings[measurement.frame.counters] = sampling_of(measurement, item.acs.shape[2:])
-            case Guided():
-                frame = item.encoded.measurement.frame
+                self.samplings[measurement.geometry.counters] = sampling_of(measurement, item.acs.shape[2:])
+            case Encoded(measurement=Measurement(geometry=geometry)) if item.prior and not isinstance(
+                item, Centred
+            ):
                 prior, reach = (
-                    on_recon_grid(to_planes(each, frame.is_3d), frame) for each in (item.guide, item.valid)
+                    on_recon_grid(to_planes(each, geometry.is_3d), geometry)
+                    for each in (item.prior.image, item.prior.valid)
                 )
-                self._layers[frame.counters] = {
+                self._layers[geometry.counters] = {
                     "prior": Volume(prior.data.abs(), prior.grid),
                     "reach": Volume(reach.data.real > 0.5, reach.grid),
                 }
             case ExtraSeries() if is_networks and item.name in MAPS:
                 signed = Volume(item.volume.data.real.clone(), item.volume.grid)
-                self._layers[item.frame.counters][item.name] = signed
+                self._layers[item.geometry.counters][item.name] = signed

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from gadgets.context import Context
+from gadgets import Gadget
 from gadgets.exam_info import describe_volume
-from gadgets.gadget import Gadget
 from gadgets.items import Image
+from gadgets.scan.context import Context
+from gadgets.scan.findings import worst_first
 from lggs_core.registration import SAME_HEAD
+from lggs_core.regrid import binned, binned_grid, binning
 from pipelines.loading.loader import Pipeline
 from pipelines.report import viewer
-from pipelines.report.doubts import doubts
 from pipelines.report.evidence import MAPS, Evidence
 from pipelines.report.rendering import check_page, write_html
 
@@ -33,19 +34,20 @@ class Page:
         """`images` are the scan's whole volumes, with their extra series."""
         evidence = self._evidence
         evidence.settle_time(context.report)
-        mains = sorted((image for image in images if image.series == "image"), key=lambda i: i.frame.counters)
+        mains = sorted(
+            (image for image in images if image.series == "image"), key=lambda i: i.geometry.counters
+        )
         layers = [_layers(image, images, evidence) for image in mains]
         share = MOST_VOXELS / max(1, sum(layer.size for each in layers for layer in each.values()))
-        report = context.report.as_dict()
         write_html(
             self._path,
             "scan.html",
             "viewer.js",
             name=self._name,
-            report=report,
-            doubts=doubts(report),
+            report=context.report.as_dict(),
+            findings=worst_first(context.report.findings),
             volumes=[_volume(*pair, share, evidence, context) for pair in zip(mains, layers, strict=True)],
-            titles=_titles([vars(image.frame.counters) for image in mains]),
+            titles=_titles([vars(image.geometry.counters) for image in mains]),
             gadgets={name: _described(gadget) for name, gadget in self._pipeline.items()},
             device=context.device,
             same_head=SAME_HEAD,
@@ -64,7 +66,7 @@ def _layers(image: Image, images: list[Image], evidence: Evidence) -> dict[str, 
     beside = {
         "image" if other is image else f"series {other.series}": np.abs(other.pixels)
         for other in images
-        if other.frame.counters == image.frame.counters
+        if other.geometry.counters == image.geometry.counters
         and other.series not in MAPS
         and other.grid.matches(image.grid)
     }
@@ -74,19 +76,19 @@ def _layers(image: Image, images: list[Image], evidence: Evidence) -> dict[str, 
 def _volume(
     image: Image, layers: dict[str, np.ndarray], share: float, evidence: Evidence, context: Context
 ) -> dict[str, Any]:
-    frame, sampling = image.frame, evidence.samplings.get(image.frame.counters)
-    factors = viewer.binning(image.grid, share * image.pixels.size)
-    shown = viewer.as_bytes({name: viewer.binned(layer, factors) for name, layer in layers.items()})
+    geometry, sampling = image.geometry, evidence.samplings.get(image.geometry.counters)
+    factors = binning(image.grid, share * image.pixels.size)
+    shown = viewer.as_bytes({name: binned(layer, factors) for name, layer in layers.items()})
     return {
-        "exam": describe_volume(frame, context),  # as the store would keep it, so without identifiers
+        "exam": describe_volume(geometry, context),  # as the store would keep it, so without identifiers
         "provenance": image.provenance,
         "grid": image.grid,
-        "is_3d": frame.is_3d,
+        "is_3d": geometry.is_3d,
         "sampling": sampling,
         "binning": factors,
         "data": {
             "layers": {name: viewer.packed(layer) for name, layer in shown.items()},
-            "views": viewer.views(viewer.binned_grid(image.grid, factors), frame.head["read_dir"].any()),
+            "views": viewer.views(binned_grid(image.grid, factors), geometry.centre_header["read_dir"].any()),
             "mask": sampling and viewer.packed(sampling.kinds),
         },
     }

@@ -1,7 +1,6 @@
 """Volumes as the page's script takes them: bytes, and how to walk through them for each view."""
 
 import base64
-import math
 import zlib
 from collections.abc import Mapping
 from typing import Any
@@ -18,32 +17,6 @@ CHANGE_RANGE = 0.5
 
 FEWEST_TO_RESLICE = 8
 _PLANES = ("Sagittal", "Coronal", "Axial")
-
-
-def binning(grid: Grid, most_voxels: float) -> tuple[int, ...]:
-    """How many voxels to average along (z, y, x), finest first. Dropping slices could hide a lesion."""
-    shape, factors = np.array(grid.shape), np.ones(3, int)
-    while np.ceil(shape / factors).prod() > max(most_voxels, 1):
-        factors[np.where(factors < shape, grid.spacing_mm * factors, np.inf).argmin()] += 1
-    return tuple(factors.tolist())
-
-
-def binned(values: np.ndarray, factors: tuple[int, ...]) -> np.ndarray:
-    """The means of blocks; the last along an axis may be short."""
-    values = np.nan_to_num(values.astype(np.float32))
-    for axis, (n, factor) in enumerate(zip(values.shape, factors, strict=True)):
-        if factor > 1:
-            starts = np.arange(0, n, factor)
-            counts = np.diff([*starts, n]).reshape([-1] + [1] * (2 - axis))
-            values = np.add.reduceat(values, starts, axis) / counts.astype(np.float32)
-    return values
-
-
-def binned_grid(grid: Grid, factors: tuple[int, ...]) -> Grid:
-    to_fine = np.diag([*factors, 1.0])
-    to_fine[:3, 3] = (np.array(factors) - 1) / 2
-    shape = tuple(math.ceil(n / factor) for n, factor in zip(grid.shape, factors, strict=True))
-    return Grid(shape, grid.affine @ to_fine)
 
 
 def as_bytes(layers: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

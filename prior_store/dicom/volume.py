@@ -167,6 +167,7 @@ def _inversion(first: Slice, sequence: str | None) -> tuple[bool | None, float |
 
 
 def _is_distortion_corrected(first: Slice) -> bool | None:
+    """Only Siemens' marks are recognised; for other makers the answer is mostly unknown."""
     values = image_type(first) | set((first.text(_SIEMENS_XA_IMAGE_TYPE) or "").split())
     if values & {"DIS2D", "DIS3D"}:
         return True

@@ -2,13 +2,13 @@
 
 import torch
 
-from gadgets.context import Context
 from gadgets.kspace_assembly import KSpaceAssembly
 from gadgets.noise_whitening import NoiseWhitening
+from gadgets.scan.context import Context
 from lggs_core.fourier import ifft
 from lggs_core.kspace import to_volume
 from lggs_core.regrid import to_recon_grid
-from pipelines.mrd_file import open_scan
+from pipelines.inputs.mrd_file import open_scan
 from prior_store.store import PriorStore
 
 FRONT = (NoiseWhitening(), KSpaceAssembly())
@@ -24,11 +24,11 @@ def run(scan, folder, gadgets=FRONT, block_size=128):
         return list(items), context.report
 
 
-def coil_images(kspace, frame):
+def coil_images(kspace, geometry):
     """(coil, z, y, x) on the recon grid."""
-    volumes = (to_volume(planes, frame.is_3d) for planes in ifft(kspace.dense()).unbind(1))
-    return torch.stack([to_recon_grid(volume, frame.grid, frame.recon_grid) for volume in volumes])
+    volumes = (to_volume(planes, geometry.is_3d) for planes in ifft(kspace.dense()).unbind(1))
+    return torch.stack([to_recon_grid(volume, geometry.grid, geometry.recon_grid) for volume in volumes])
 
 
 def magnitude(measurement):
-    return coil_images(measurement.kspace, measurement.frame).norm(dim=0).numpy()
+    return coil_images(measurement.kspace, measurement.geometry).norm(dim=0).numpy()

@@ -6,11 +6,11 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from gadgets.header import parse_header
+from gadgets.scan.header import parse_header
 from lggs_core.errors import LggsError
 from pipelines.api import make_context, reconstruct
+from pipelines.inputs.mrd_file import open_scan
 from pipelines.loading.loader import SHIPPED, load_pipeline
-from pipelines.mrd_file import open_scan
 from pipelines.online.catalogue import Catalogue
 from pipelines.runner import run
 from tests.raw_scans import Protocol, simulate, three_d, truth
@@ -64,7 +64,7 @@ def correlation(a, b):
 
 def test_every_intermediate_of_a_guided_scan_is_in_its_place(dumping, tmp_path):
     protocol, settings = Protocol(offsets_mm=(-8, -4, 0, 4, 8)), {"compression.n_coils": 3}
-    first = simulate(protocol).with_heads(acquisition_time_stamp=1).write(tmp_path / "first.h5")
+    first = simulate(protocol).with_headers(acquisition_time_stamp=1).write(tmp_path / "first.h5")
     reconstruct(first, subject="P1")
     scan = simulate(protocol, rate=2, seed=1).write(tmp_path / "scan.h5")
     plain = reconstruct(scan, subject="P1", settings=settings)
@@ -109,14 +109,14 @@ def test_the_coarse_maps_lie_over_the_coil_images(protocol, dumping, tmp_path):
     )
 
 
-def test_no_scan_or_volume_overwrites_another_and_no_rehearsal_writes(dumping, tmp_path):
+def test_no_scan_or_volume_overwrites_another_and_no_early_pass_writes(dumping, tmp_path):
     scan = undersampled(n_contrasts=2, calibration="separate")
     pipeline = load_pipeline(dumping(("KSpaceAssembly", "kspace")))
     for is_live in (True, False):
         context = make_context(parse_header(scan.xml.encode()), None, None, is_live=is_live)
         with open_scan(scan.write(tmp_path / "scan.h5")) as source:
             list(run(pipeline, line_by_line(source.readouts()), context))
-        assert ("(rehearsal)" in context.report.seconds) == is_live
+        assert ("(early pass)" in context.report.seconds) == is_live
     names = {f"{n}{volume}.npy" for n in ("kspace", "mask", "reference") for volume in ("", "_contrast1")}
     assert [{p.name for p in folder.glob("*.npy")} for folder in (tmp_path / "dumps").iterdir()] == [
         names
@@ -125,8 +125,8 @@ def test_no_scan_or_volume_overwrites_another_and_no_rehearsal_writes(dumping, t
 
 def line_by_line(blocks):
     for block in blocks:
-        for n in range(len(block.heads)):
-            yield replace(block, heads=block.heads[n : n + 1], data=block.data[n : n + 1])
+        for n in range(len(block.headers)):
+            yield replace(block, headers=block.headers[n : n + 1], data=block.data[n : n + 1])
 
 
 def test_a_dump_outlives_the_next_gadgets_refusal_and_its_own_failure_costs_no_image(dumping, tmp_path):
@@ -141,8 +141,10 @@ def test_a_dump_outlives_the_next_gadgets_refusal_and_its_own_failure_costs_no_i
 
 
 def test_a_place_where_the_intermediate_never_passes_is_refused(dumping):
-    with pytest.raises(LggsError, match=r"Dump takes Guided.*put it after PriorRegistration"):
-        load_pipeline(dumping(("AcsExtraction", "guide")))
+    with pytest.raises(LggsError, match=r"Dump takes Encoded.*put it after SensitivityEstimation"):
+        load_pipeline(dumping(("AcsExtraction", "maps")))
+    with pytest.raises(LggsError, match=r"dumping.xml:\d+: Dump: .*put it after PriorRegistration"):
+        load_pipeline(dumping(("PriorLookup", "guide")))
 
 
 @pytest.mark.parametrize("any_chain", [False, True])

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from gadgets.assembly import spikes
-from gadgets.context import Context
-from gadgets.header import parse_header
 from gadgets.items import Readouts
 from gadgets.kspace_assembly import KSpaceAssembly
+from gadgets.scan.context import Context
+from gadgets.scan.header import parse_header
+from lggs_core import spikes
 from lggs_core.fourier import fft
 from lggs_core.simulation.head import Head, axial_grid
 from prior_store.store import PriorStore
@@ -37,7 +37,7 @@ def assemble(tmp_path):
 
     def assemble(scan):
         context = Context(header=parse_header(scan.xml), store=PriorStore(tmp_path))
-        block = Readouts(heads=scan.heads, data=torch.from_numpy(np.stack(scan.data)).cfloat())
+        block = Readouts(headers=scan.headers, data=torch.from_numpy(np.stack(scan.data)).cfloat())
         volumes = list(KSpaceAssembly()([block], context))
         return volumes, {each.kind for each in context.report.findings if each.severity == "severe"}
 
@@ -50,7 +50,7 @@ def lines(protocol=None, **changes):
 
 def ordered(scan, *keys):
     """By the outermost loop first."""
-    return scan[np.lexsort(keys[::-1])].with_heads(scan_counter=np.arange(len(scan.heads)))
+    return scan[np.lexsort(keys[::-1])].with_headers(scan_counter=np.arange(len(scan.headers)))
 
 
 def planning(scan, **counts):
@@ -101,7 +101,7 @@ PATTERNS = {
 @pytest.mark.parametrize("form", WHOLE | PATTERNS)
 def test_a_cut_is_found_in_any_loop_and_order(form, assemble):
     scan = (WHOLE | PATTERNS)[form]()
-    n = len(scan.heads)
+    n = len(scan.headers)
     assert assemble(scan)[1] == set()
     for n_kept in (n - 2, n * 9 // 10, n * 3 // 4) if form in WHOLE else (n * 3 // 4,):
         assert "cut-short" in assemble(scan[:n_kept])[1], n_kept
@@ -162,7 +162,7 @@ def test_zeros_between_the_lines_give_the_undersampled_scan(assemble):
 @pytest.mark.parametrize("form", ["zero-padded echo", "asymmetric echo said to be centred"])
 def test_the_missing_side_of_an_echo_is_not_measured(form, tmp_path):
     (volume,), _ = run(COMPLETE[form](), tmp_path)
-    assert int((~volume.frame.echo).sum()) == (8 if "padded" in form else 10)
+    assert int((~volume.geometry.echo).sum()) == (8 if "padded" in form else 10)
 
 
 @pytest.mark.parametrize("protocol", [Protocol(rate=2, vendor="Siemens"), three_d(n_coils=2)])
@@ -181,7 +181,7 @@ def test_spikes_are_repaired_alike_in_blocks_of_any_size(protocol, tmp_path):
 @pytest.mark.parametrize("vendor", ["Siemens", "other"])
 @pytest.mark.parametrize("has_spike", [True, False], ids=["a spike", "unlabelled averages"])
 def test_noise_that_comes_last_changes_no_verdict(has_spike, vendor, tmp_path):
-    scan = simulate(vendor=vendor, n_averages=1 if has_spike else 2).with_heads(average=0)
+    scan = simulate(vendor=vendor, n_averages=1 if has_spike else 2).with_headers(average=0)
     scan = with_spikes(scan, (21, ALL, 70, 0.3)) if has_spike else scan
     (early,), expected = run(scan, tmp_path)
     (late,), report = run(scan[16:] + scan[:16], tmp_path, block_size=8)
@@ -222,14 +222,14 @@ def test_each_edge_of_a_siemens_readout_shows_its_own_side(assemble):
 
 def test_ge_partitions_run_the_way_their_positions_do(tmp_path):
     (volume,), _ = run(from_ge(direction=-1), tmp_path)
-    assert error(magnitude(volume), volume.frame.recon_grid)[0] < 0.012
-    assert volume.frame.slice_thickness_mm == pytest.approx(4.5)
+    assert error(magnitude(volume), volume.geometry.recon_grid)[0] < 0.012
+    assert volume.geometry.slice_thickness_mm == pytest.approx(4.5)
 
 
 def test_ge_partitions_with_their_own_counter_keep_their_oversampling(assemble):
     scan = lines(small_3d(vendor="GE", recon_matrix=(24, 36, 40), recon_fov_mm=(108, 144, 160)))
     (volume,), severe = assemble(scan)
-    assert (volume.frame.slice_thickness_mm, severe) == (4.5, set())
+    assert (volume.geometry.slice_thickness_mm, severe) == (4.5, set())
 
 
 @pytest.mark.parametrize("vendor", ["GE MEDICAL SYSTEMS", "GE_MEDICAL", "General Electric"])
@@ -237,7 +237,7 @@ def test_ge_partitions_with_their_own_counter_keep_their_oversampling(assemble):
 def test_ge_slices_have_the_encoded_thickness(n_partitions, vendor, assemble):
     scan = lines(vendor=vendor, offsets_mm=range(-15, 15, 5), recon_fov_mm=(5, 160, 192))
     (volume,), severe = assemble(scan.with_xml("<z>1</z>", f"<z>{n_partitions}</z>"))
-    assert (volume.frame.slice_thickness_mm, volume.frame.grid.shape[0], severe) == (4, 6, set())
+    assert (volume.geometry.slice_thickness_mm, volume.geometry.grid.shape[0], severe) == (4, 6, set())
 
 
 def reversed_where(scan, where):
@@ -249,7 +249,7 @@ def reversed_where(scan, where):
 def simultaneous():
     scan = lines(rate=2, calibration="separate", offsets_mm=(0, 30), matrix=(1, 40, 96))
     reference, imaging = scan[scan.flagged(CALIBRATION)], scan[~scan.flagged(CALIBRATION)]
-    reference = reference.with_data(lambda readout: np.pad(readout, ((0, 0), (0, 48)))).with_heads(
+    reference = reference.with_data(lambda readout: np.pad(readout, ((0, 0), (0, 48)))).with_headers(
         discard_post=48
     )
     summed = replace(imaging[::2], data=list(np.add(imaging.data[::2], imaging.data[1::2])))
@@ -257,7 +257,7 @@ def simultaneous():
 
 
 SEVERE = {
-    "unlabelled echoes": (lambda: lines(n_contrasts=2).with_heads(contrast=0), "samples"),
+    "unlabelled echoes": (lambda: lines(n_contrasts=2).with_headers(contrast=0), "samples"),
     "every other line reversed": (
         lambda: reversed_where(lines(n_coils=8, noise=1e-4), np.arange(40) % 2),
         "samples",
@@ -266,8 +266,8 @@ SEVERE = {
     "simultaneous slices": (simultaneous, "aliasing"),
     "folded view without reference lines": (lambda: folded("none")[16:], "aliasing"),
     "centimetres or a mouse": (lambda: in_unit(lines(), 0.1), "geometry"),
-    "one position for two slices": (lambda: lines(offsets_mm=(0, 4)).with_heads(position=0), "geometry"),
-    "two center_samples": (lambda: lines().with_heads(slice(10), center_sample=44), "samples"),
+    "one position for two slices": (lambda: lines(offsets_mm=(0, 4)).with_headers(position=0), "geometry"),
+    "two center_samples": (lambda: lines().with_headers(slice(10), center_sample=44), "samples"),
     "many spikes": (
         lambda: with_spikes(lines(), *((n, ALL, n * 37 % 96, 9) for n in range(0, 40, 2))),
         "samples",
@@ -284,4 +284,4 @@ def test_what_cannot_be_put_right_is_severe(form, assemble):
 
 def test_unlabelled_averages_agree_to_the_noise(assemble):
     for noise in (0.002, 0.5):
-        assert assemble(lines(n_averages=2, noise=noise).with_heads(average=0))[1] == set()
+        assert assemble(lines(n_averages=2, noise=noise).with_headers(average=0))[1] == set()

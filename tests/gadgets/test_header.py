@@ -4,7 +4,7 @@ from dataclasses import replace
 import ismrmrd
 import pytest
 
-from gadgets.header import parse_header
+from gadgets.scan.header import parse_header
 from lggs_core.errors import LggsError
 from pipelines.api import make_context
 from tests.raw_scans import header, three_d

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 import torch
 
-from gadgets.assembly.limits import check_memory
-from gadgets.context import Context
-from gadgets.header import parse_header
 from gadgets.items import Counters
 from gadgets.kspace_assembly import KSpaceAssembly
+from gadgets.scan.context import Context
+from gadgets.scan.header import parse_header
+from gadgets.scan.limits import check_memory
 from lggs_core.errors import LggsError
-from pipelines.mrd_file import open_scan
+from pipelines.inputs.mrd_file import open_scan
 from prior_store.store import PriorStore
 from tests.gadgets.front import coil_images, magnitude, run
 from tests.raw_scans import AXIAL, Protocol, coil_mixing, sampling, simulate, three_d
@@ -21,9 +21,9 @@ ALONE = (KSpaceAssembly(),)
 
 
 def error_of(measurement):
-    counters = measurement.frame.counters
+    counters = measurement.geometry.counters
     volume = {"repetition": counters.repetition, "contrast": counters.contrast, "set": counters.set}
-    return error(magnitude(measurement), measurement.frame.recon_grid, **volume)
+    return error(magnitude(measurement), measurement.geometry.recon_grid, **volume)
 
 
 @pytest.mark.parametrize("form", COMPLETE)
@@ -60,7 +60,7 @@ def test_the_fourier_sign_can_be_overridden(vendor, sign, is_right, tmp_path):
 )
 def test_one_axis_can_be_mirrored(axis, field, tmp_path):
     scan = simulate(three_d(n_coils=1))
-    scan = scan.with_heads(**{field: -scan.heads[field]})
+    scan = scan.with_headers(**{field: -scan.headers[field]})
     (measurement,), _ = run(scan, tmp_path, [KSpaceAssembly(mirror=axis)])
     assert error_of(measurement)[0] < 0.012
 
@@ -91,42 +91,44 @@ def test_a_2d_mask_shows_partial_fourier_the_echo_and_each_slices_own_lines(tmp_
     expected[:, :7] = expected[:, :, :8] = expected[1, 37] = False
     assert torch.equal(measurement.kspace.mask, expected)
     assert torch.equal(measurement.kspace.dense()[:, 0] != 0, expected)
-    assert torch.equal(measurement.frame.echo, expected[0, -1])
+    assert torch.equal(measurement.geometry.echo, expected[0, -1])
 
 
 def test_a_3d_echo_is_told_by_the_frame_alone(tmp_path):
     (measurement,), _ = run(simulate(three_d(cut_echo=12, n_coils=1)), tmp_path)
     assert measurement.kspace.mask.all()
-    assert measurement.frame.echo.tolist() == [False] * 6 + [True] * 34
+    assert measurement.geometry.echo.tolist() == [False] * 6 + [True] * 34
 
 
 def test_volumes_come_in_the_order_of_their_counters(tmp_path):
     scan = simulate(n_repetitions=2, n_contrasts=2, n_sets=2, offsets_mm=(0, 4, 8, 20))
     measurements, _ = run(scan[::-1], tmp_path)
     expected = [Counters(r, c, 0, s, stack) for r, c, s, stack in product(range(2), repeat=4)]
-    assert [measurement.frame.counters for measurement in measurements] == expected
+    assert [measurement.geometry.counters for measurement in measurements] == expected
 
 
 def test_slices_are_stacked_by_position_and_split_by_direction(tmp_path):
-    scan = simulate(offsets_mm=SLICES) + simulate(directions=AXIAL, n_noise_lines=0).with_heads(slice=6)
+    scan = simulate(offsets_mm=SLICES) + simulate(directions=AXIAL, n_noise_lines=0).with_headers(slice=6)
     (oblique, axial), _ = run(scan, tmp_path)
-    assert (oblique.frame.grid.shape[0], axial.frame.grid.shape[0]) == (6, 1)
-    assert (oblique.frame.grid.spacing_mm[0], oblique.frame.slice_thickness_mm) == pytest.approx((5, 4))
-    assert oblique.frame.grid.centre_mm == pytest.approx(Protocol().centre_mm, abs=1e-5)
-    assert oblique.frame.head["idx"][STEP_1] == 20
+    assert (oblique.geometry.grid.shape[0], axial.geometry.grid.shape[0]) == (6, 1)
+    assert (oblique.geometry.grid.spacing_mm[0], oblique.geometry.slice_thickness_mm) == pytest.approx((5, 4))
+    assert oblique.geometry.grid.centre_mm == pytest.approx(Protocol().centre_mm, abs=1e-5)
+    assert oblique.geometry.centre_header["idx"][STEP_1] == 20
     assert max(error_of(oblique)[0], error_of(axial)[0]) < 0.012
 
 
 def test_a_scan_without_geometry_is_stacked_by_counter_with_a_warning(tmp_path):
     scan = simulate(directions=AXIAL, centre_mm=(0, 0, 0), offsets_mm=(-4, 0, 4))
-    (measurement,), report = run(scan.with_heads(position=0, read_dir=0, phase_dir=0, slice_dir=0), tmp_path)
+    (measurement,), report = run(
+        scan.with_headers(position=0, read_dir=0, phase_dir=0, slice_dir=0), tmp_path
+    )
     assert error_of(measurement)[0] < 0.012
     assert "left and right are unknown" in report.warnings[0]
     assert report.is_suspect
 
 
 def test_slices_at_one_position_are_not_given_an_order(tmp_path):
-    measurements, report = run(simulate(offsets_mm=(0, 4)).with_heads(position=0), tmp_path)
+    measurements, report = run(simulate(offsets_mm=(0, 4)).with_headers(position=0), tmp_path)
     assert len(measurements) == 2
     assert "same position" in report.warnings[0]
 
@@ -141,7 +143,7 @@ def test_slices_at_one_position_are_not_given_an_order(tmp_path):
         (lambda scan: scan.with_xml("Simulated", "Siemens").with_xml("Flash", ""), "mirrored"),
         (lambda scan: scan + scan, "taken as averages"),
         (lambda scan: scan[:-2] + scan[-2:].with_data(np.zeros_like), "exactly zero"),
-        (lambda scan: scan.with_heads(-1, position=9), "position or direction changes"),
+        (lambda scan: scan.with_headers(-1, position=9), "position or direction changes"),
     ],
 )
 def test_what_is_doubtful_is_reported(spoil, warning, tmp_path):
@@ -161,7 +163,7 @@ def test_the_noise_level_of_unwhitened_data(protocol, n_noise_lines, tmp_path):
 
 def test_the_noise_level_follows_averages_and_bandwidth(tmp_path):
     scan = simulate(n_averages=4, n_contrasts=3)
-    measurements, _ = run(scan.with_heads(scan.counter("contrast") == 2, sample_time_us=20), tmp_path)
+    measurements, _ = run(scan.with_headers(scan.counter("contrast") == 2, sample_time_us=20), tmp_path)
     assert [measurement.noise_std for measurement in measurements] == pytest.approx([0.5, 0.5, 0.25])
 
 
@@ -208,7 +210,7 @@ def test_other_items_pass_and_emitted_volumes_are_released(tmp_path):
 
 def test_a_fault_in_the_last_volume_precedes_the_first(tmp_path):
     faulty = simulate(n_repetitions=2)
-    faulty = faulty.with_heads(faulty.counter("repetition") == 1, read_dir=(0, 0, 2))
+    faulty = faulty.with_headers(faulty.counter("repetition") == 1, read_dir=(0, 0, 2))
     with open_scan(faulty.write(tmp_path / "scan.h5")) as scan, pytest.raises(LggsError, match="read_dir"):
         next(KSpaceAssembly()(scan.readouts(), Context(header=scan.header, store=PriorStore(tmp_path))))
 
@@ -217,7 +219,9 @@ def test_a_fault_in_the_last_volume_precedes_the_first(tmp_path):
 def test_order_and_block_size_do_not_matter(protocol, tmp_path):
     scan = simulate(protocol, rate=3)
     (expected,), _ = run(scan, tmp_path)
-    (shuffled,), _ = run(scan[np.random.default_rng(0).permutation(len(scan.heads))], tmp_path, block_size=7)
-    images = [coil_images(measurement.kspace, measurement.frame) for measurement in (expected, shuffled)]
+    (shuffled,), _ = run(
+        scan[np.random.default_rng(0).permutation(len(scan.headers))], tmp_path, block_size=7
+    )
+    images = [coil_images(measurement.kspace, measurement.geometry) for measurement in (expected, shuffled)]
     torch.testing.assert_close(*images, atol=1e-3, rtol=1e-5)
-    assert shuffled.frame.head == expected.frame.head
+    assert shuffled.geometry.centre_header == expected.geometry.centre_header

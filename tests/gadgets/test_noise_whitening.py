@@ -22,9 +22,9 @@ def lines_of(scan):
 
 def whitened_covariance(scan, folder):
     """Of lines that hold nothing but the scan's own noise."""
-    blocks, _ = run(scan + noise_of(scan).with_heads(flags=0, sample_time_us=5), folder, [NoiseWhitening()])
+    blocks, _ = run(scan + noise_of(scan).with_headers(flags=0, sample_time_us=5), folder, [NoiseWhitening()])
     assert all(block.whitened for block in blocks)
-    return covariance(torch.cat([block.data for block in blocks])[len(scan.heads) :])
+    return covariance(torch.cat([block.data for block in blocks])[len(scan.headers) :])
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def whitened_covariance(scan, folder):
     [(5, 1, 1), (10, 1, 0.5), (5, 0.8, 0.8), (5, "", 0.793), (0, 0.8, 1)],
 )
 def test_dwell_and_bandwidth_set_the_scale(noise_dwell_us, bandwidth, variance, tmp_path):
-    scan = noise_of(simulate()).with_heads(sample_time_us=noise_dwell_us)
+    scan = noise_of(simulate()).with_headers(sample_time_us=noise_dwell_us)
     scan = scan.with_xml("Bandwidth>1", f"Bandwidth>{bandwidth}")
     assert abs(whitened_covariance(scan, tmp_path) - variance * torch.eye(4)).max() < 1e-4
 
@@ -65,7 +65,7 @@ def test_an_earlier_measurement_is_stored_privately_and_matched_by_label(tmp_pat
     (expected,), _ = run(scan, tmp_path)
     assert not (tmp_path / "store").exists()
 
-    adjustment = noise_of(simulate(measurement_id=ID)) + lines_of(scan).with_heads(flags=bit(29))
+    adjustment = noise_of(simulate(measurement_id=ID)) + lines_of(scan).with_headers(flags=bit(29))
     measurements, report = run(adjustment.with_coil_order([2, 0, 3, 1]), tmp_path)
     assert (measurements, report.stored) == ([], ["noise"])
     (file,) = (tmp_path / "store" / "noise").iterdir()
@@ -110,7 +110,7 @@ def test_unfit_stored_noise_gives_way_to_the_scans_own(spoil, reason, tmp_path):
     run(noise_of(simulate(measurement_id=ID)), tmp_path)
     scan = simulate().naming_noise(ID)
     (measurement,), report = run(spoil(scan, *(tmp_path / "store" / "noise").iterdir()) or scan, tmp_path)
-    assert error(magnitude(measurement), measurement.frame.recon_grid)[0] < 0.012
+    assert error(magnitude(measurement), measurement.geometry.recon_grid)[0] < 0.012
     assert reason in report.warnings[0]
 
 

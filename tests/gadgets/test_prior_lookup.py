@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from gadgets.items import Encoded, Measurement, WithPriors
+from gadgets.items import Encoded, Measurement, WithCandidates
 from gadgets.prior_archive import PriorArchive
 from gadgets.prior_lookup import PriorLookup
 from lggs_core.kspace import KSpace
@@ -23,11 +23,11 @@ def make_encoded(step=2, **counters):
     measurement = Measurement(
         kspace=KSpace.from_dense(torch.ones(4, 1, 6, 8), mask),
         reference=None,
-        frame=make_frame(**counters),
+        geometry=make_frame(**counters),
         noise_std=1,
         nominal_acceleration=step,
     )
-    return Encoded(measurement=measurement, maps=None, preview=None)
+    return Encoded(measurement=measurement, maps=None, low_res=None)
 
 
 def visit(context, **counters):
@@ -39,7 +39,9 @@ def look_up(context, encoded=None, **properties):
     """The ids of the candidates, or the reason that there are none."""
     (item,) = PriorLookup(**properties)([encoded or make_encoded()], context)
     return (
-        [each.info.id for each in item.candidates] if isinstance(item, WithPriors) else item.unguided_because
+        [each.info.id for each in item.candidates]
+        if isinstance(item, WithCandidates)
+        else item.unguided_because
     )
 
 

@@ -20,7 +20,7 @@ def with_second_encoding(scan, fov_y_mm=160):
     scan = scan.with_xml(
         "(?<=</encoding>)", f"<encoding><encodedSpace>{space}</encodedSpace>{recon}</encoding>"
     )
-    return scan.with_heads(scan.flagged(CALIBRATION), encoding_space_ref=1)
+    return scan.with_headers(scan.flagged(CALIBRATION), encoding_space_ref=1)
 
 
 @pytest.mark.parametrize(
@@ -45,9 +45,11 @@ def test_embedded_lines_are_data_whatever_the_header_says(make, tmp_path):
     [
         lambda scan: scan,
         lambda scan: scan.with_xml("separate", "embedded"),
-        lambda scan: scan.with_heads(scan.flagged(CALIBRATION), flags=bit(CALIBRATION, BOTH)),
-        lambda scan: scan.with_heads(slice=np.where(scan.flagged(CALIBRATION), 9, 0) ^ scan.counter("slice")),
-        lambda scan: scan.with_heads(**{STEP_1: scan.counter(STEP_1) + 12 * scan.flagged(CALIBRATION)}),
+        lambda scan: scan.with_headers(scan.flagged(CALIBRATION), flags=bit(CALIBRATION, BOTH)),
+        lambda scan: scan.with_headers(
+            slice=np.where(scan.flagged(CALIBRATION), 9, 0) ^ scan.counter("slice")
+        ),
+        lambda scan: scan.with_headers(**{STEP_1: scan.counter(STEP_1) + 12 * scan.flagged(CALIBRATION)}),
         with_second_encoding,
     ],
     ids=[
@@ -73,9 +75,9 @@ def test_separate_lines_are_never_data(disguise, tmp_path):
 
 
 def reference_error(measurement):
-    grid = measurement.frame.recon_grid
+    grid = measurement.geometry.recon_grid
     expected = np.tanh(3 * truth(grid.position_mm(np.moveaxis(np.indices(grid.shape), 0, -1))))
-    image = coil_images(measurement.reference.kspace, measurement.frame).norm(dim=0).numpy()
+    image = coil_images(measurement.reference.kspace, measurement.geometry).norm(dim=0).numpy()
     return np.linalg.norm(image / np.linalg.norm(image) - expected / np.linalg.norm(expected))
 
 
@@ -87,7 +89,7 @@ def test_separate_lines_show_the_same_anatomy(protocol, tmp_path):
 
 def test_a_block_that_repeats_imaging_lines_is_separate(tmp_path):
     scan = simulate(rate=2, calibration="none")
-    block = simulate(n_noise_lines=0)[12:28].with_heads(flags=bit(CALIBRATION))
+    block = simulate(n_noise_lines=0)[12:28].with_headers(flags=bit(CALIBRATION))
     (measurement,), _ = run(scan + block, tmp_path)
     assert rows(measurement.kspace) == list(range(0, 40, 2))
     assert rows(measurement.reference.kspace) == list(range(12, 28))
@@ -95,7 +97,7 @@ def test_a_block_that_repeats_imaging_lines_is_separate(tmp_path):
 
 def test_separate_lines_from_elsewhere_are_not_used(tmp_path):
     scan = simulate(rate=2, calibration="separate")
-    (measurement,), report = run(scan.with_heads(scan.flagged(CALIBRATION), position=50), tmp_path)
+    (measurement,), report = run(scan.with_headers(scan.flagged(CALIBRATION), position=50), tmp_path)
     assert measurement.reference.kspace is measurement.kspace
     assert "other positions" in report.warnings[0]
     with pytest.raises(LggsError, match="fieldOfView_mm"):
@@ -122,6 +124,6 @@ def test_interleaved_lines_are_averaged_by_their_own_counts(tmp_path):
 
 def test_a_slice_that_moves_between_repetitions_borrows_nothing(tmp_path):
     scan = simulate(rate=2, calibration="first", n_repetitions=2)
-    (_, moved), _ = run(scan.with_heads(scan.counter("repetition") == 1, position=40), tmp_path)
+    (_, moved), _ = run(scan.with_headers(scan.counter("repetition") == 1, position=40), tmp_path)
     assert moved.reference.kspace is moved.kspace
-    assert moved.frame.counters.stack == 1
+    assert moved.geometry.counters.stack == 1

@@ -25,7 +25,9 @@ def test_maps_and_networks_agree_with_the_cpu(is_guided):
         maps = estimate_maps(kspace.central((24, 208)), 0.02, 0.02, "auto", device)
         problem = Problem(Encoding(kspace, maps, device), 1.0, 0.02)
         guided, unguided = (load_weights(path).network.to(device) for path in (GUIDED, UNGUIDED))
-        batches = run_networks(problem, unguided, (guided, prior) if is_guided else None)
+        batches = run_networks(
+            problem, problem.subtract_means(), unguided, (guided, prior) if is_guided else None
+        )
         return torch.cat([batch.image for batch in batches]).abs()
 
     on_cpu, on_gpu = image_on(torch.device("cpu")), image_on(torch.device("cuda"))

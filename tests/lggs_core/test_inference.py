@@ -41,7 +41,10 @@ def test_a_phantom_comes_nearer_to_its_full_scan_than_by_sense(rate):
     problem = Problem(Encoding(kspace, maps, CPU), 1, NOISE)
     for guidance in (None, (guided, Prior(phantom, torch.ones(phantom.shape, dtype=bool)))):
         image, smooth = (
-            next(run_networks(problem, unguided, guidance, n_consistency_steps=n)).image for n in (None, 0)
+            next(
+                run_networks(problem, problem.subtract_means(), unguided, guidance, n_consistency_steps=n)
+            ).image
+            for n in (None, 0)
         )
         assert error(image[0].numpy()) < error(sense)
         assert misfit(image) < 0.5 * misfit(smooth)

@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdo
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from tests.lggs.command import run_lggs
 from tests.manual.pages import PAGES, blocks
-from tests.pipelines.command import run_lggs
 
 NOT_RUN = {
     "python3 -m venv": "installs packages; .ci/run and .ci/installs do that",

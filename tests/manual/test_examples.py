@@ -21,10 +21,10 @@ from pipelines.online.connection import log
 from pipelines.online.server import Server
 from pipelines.simulated_scan import write_scan
 from prior_store.store import PriorStore
+from tests.lggs.command import in_this_process  # noqa: F401
 from tests.lggs_core.registration import heads
 from tests.manual.pages import PAGES
 from tests.manual.reader import Reader
-from tests.pipelines.command import in_this_process  # noqa: F401
 from tests.pipelines.online import peers
 from tests.prior_store import scanner
 from tests.raw_scans import simulate
@@ -128,7 +128,7 @@ def test_cohorts(reader, monkeypatch):
 
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
-    monkeypatch.setattr("pipelines.cohort.cluster.CONNECT_S", 60)
+    monkeypatch.setattr("lggs.cohort.cluster.CONNECT_S", 60)
     two_visits("raw/january/scan.h5", "raw/july/scan.h5", "007")
     small_visit("scans/other.h5", head=Head(seed=1))
     reader.programs |= {"dask": start, "lggs": lambda words, piped: reader.lggs(with_own_ports(words))}
@@ -205,7 +205,7 @@ def test_dicom(reader):
 def test_registration(reader):
     grid = heads.axial()
     scan = heads.head(grid, heads.motion((0, 0, 5), (3, 2, 0)), seed=1)
-    reader.variables |= {"prior": heads.head(grid), "preview": heads.preview(scan)}
+    reader.variables |= {"prior": heads.head(grid), "preview": heads.low_res(scan)}
     reader.follow("registration")
     assert reader.variables["alignment"].rotation_deg == pytest.approx(5, abs=0.5)
     assert reader.variables["guide"].shape == grid.shape

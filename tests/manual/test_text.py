@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 import typer
 
-from pipelines.cli import app
+from lggs.commands import app
 from pipelines.loading.loader import SHIPPED, load_pipeline
 from pipelines.loading.registry import find_gadget, known_gadgets, properties_of
 from tests.manual.pages import PAGES, ROOT, anchors, blocks, inline_code, links

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from lggs.inspection import inspect_scan
 from lggs_core.errors import LggsError
 from pipelines.api import reconstruct
-from pipelines.cohort.survey import survey
-from pipelines.inspection import inspect_scan
+from pipelines.inputs.survey import survey
 from tests.gadgets.front import magnitude, run
 from tests.pipelines.online.peers import serving, talk, whole
 from tests.raw_scans import simulate
@@ -18,7 +18,9 @@ ID = "1234_5678_9012_3"
 def adjustment(n_at_a_time=1, protocol=None):
     """Both coils' noise, then their lines in turn. The body coil goes first."""
     body, array = (simulate(n_coils=n, measurement_id=ID) for n in (2, 4))
-    turns = np.tile(np.arange(len(array.heads)) // n_at_a_time, 2) * 2 + np.repeat([1, 0], len(array.heads))
+    turns = np.tile(np.arange(len(array.headers)) // n_at_a_time, 2) * 2 + np.repeat(
+        [1, 0], len(array.headers)
+    )
     scan = (array + body)[np.argsort(turns, kind="stable")]
     return scan.with_xml("(?=<patientPosition>)", f"<protocolName>{protocol}</protocolName>" * bool(protocol))
 
@@ -39,7 +41,7 @@ def test_the_other_ways_in(tmp_path):
     result = reconstruct(path, tmp_path / "image.nii", store=tmp_path / "store", subject="P7", device="cpu")
     assert (result.images, result.report.stored) == ([], ["noise"])
     assert "a noise measurement" in inspect_scan(path, tmp_path / "store")[0][1]
-    assert survey(path, tmp_path, False).n_coils == 0  # so a cohort runs it first
+    assert survey(path).n_coils == 0  # so a cohort runs it first
     with serving(tmp_path / "served") as server:
         reply = talk(server, whole(adjustment(), subject="P7"))
     assert (reply.error, reply.images) == (None, [])

@@ -5,9 +5,9 @@ import numpy as np
 import pydicom
 import pytest
 
-from gadgets.findings import Finding
 from gadgets.items import Image
-from pipelines.outputs.dicom import write_dicom
+from gadgets.scan.findings import Finding
+from pipelines.outputs.files import write_images
 from prior_store.importing import import_images
 from prior_store.store import PriorStore
 from tests.prior_store.exams import GRID, assert_same_in_the_patient, dcm2niix, make_exam, needs, oblique_grid
@@ -58,7 +58,7 @@ def make_image(grid=GRID, series="image", prior_generation=None, warnings=(), pi
         grid=grid,
         first_slice=0,
         full_scale=1.0,
-        frame=make_frame(grid),
+        geometry=make_frame(grid),
         series=series,
         provenance=make_provenance(prior_generation),
         findings=tuple(Finding("other", "warning", each) for each in warnings),
@@ -66,7 +66,7 @@ def make_image(grid=GRID, series="image", prior_generation=None, warnings=(), pi
 
 
 def written(folder, images, **header):
-    write_dicom(images, folder, make_context(PriorStore(folder.parent / "unused"), **header))
+    write_images(images, folder, "dicom", make_context(PriorStore(folder.parent / "unused"), **header))
     return [pydicom.dcmread(path) for path in sorted(folder.iterdir())]
 
 
@@ -199,7 +199,7 @@ def test_the_named_subject_joins_a_study_that_names_no_one_else(folder, header_i
 
 def test_another_subject_than_the_headers_takes_none_of_its_identity(folder, tmp_path):
     context = make_context(PriorStore(tmp_path / "unused"), **HEADER | {"subject": "P7"})
-    write_dicom([make_image()], folder, context)
+    write_images([make_image()], folder, "dicom", context)
     path = min(folder.iterdir())
     assert (pydicom.dcmread(path).PatientID, pydicom.dcmread(path).AccessionNumber) == ("P7", "")
     for secret in (b"ID4711", b"Given", b"19610203", b"1.2.840.99."):

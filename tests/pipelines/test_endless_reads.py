@@ -6,15 +6,16 @@ from tests.raw_scans import simulate
 # The first read waits for longer than the limit, as on a slow disk. Only the second is the file's fault.
 IMPATIENT = """
 import time
-from pipelines import cli, endless_reads
+from lggs import commands
+from pipelines.inputs import endless_reads
 
-def after_a_slow_read(app=cli.app, **options):
+def after_a_slow_read(app=commands.app, **options):
     with endless_reads.reading("slow.h5"):
         time.sleep(0.3)
     app(**options)
 
-endless_reads.LIMIT_S, cli.app = 0.2, after_a_slow_read
-cli.main()
+endless_reads.LIMIT_S, commands.app = 0.2, after_a_slow_read
+commands.main()
 """
 
 

@@ -8,6 +8,7 @@ from matplotlib.image import imread
 from scipy import stats
 from typer.testing import CliRunner
 
+from lggs.commands import app
 from lggs_core import metrics
 from lggs_core.errors import LggsError
 from lggs_core.geometry import Grid
@@ -15,13 +16,12 @@ from lggs_core.network.weights import GUIDED, UNGUIDED
 from lggs_core.nifti import make_nifti
 from lggs_core.simulation.head import Head, axial_grid
 from pipelines.api import reconstruct
-from pipelines.cli import app
 from pipelines.evaluation.methods import load_methods
 from pipelines.evaluation.pictures import Column, draw_comparison
 from pipelines.evaluation.plan import Plan, Simulation
 from pipelines.evaluation.study import evaluate
 from pipelines.loading.loader import SHIPPED
-from tests.pipelines.visits import visit
+from tests.visits import visit
 
 SMALL = axial_grid(3, pixel_mm=2)
 QUICK = {"methods": ("zero-filled",), "rates": (4,), "acs_lines": 12, "lesions_mm": ()}
@@ -30,7 +30,7 @@ JULY = "=july $x^$"
 COPYCAT = '''
 from dataclasses import dataclass
 
-from gadgets.finishing import unguided_provenance
+from gadgets.finishing import provenance_of
 from gadgets.items import Centred, Reconstruction
 from lggs_core.volume import Volume
 
@@ -42,11 +42,11 @@ class Copycat:
 
     def __call__(self, items, context):
         for item in items:
-            scan = item.source.encoded.measurement
-            how = unguided_provenance(scan, "copy", "")
-            how = type(how)(**vars(how) | {"prior": item.source.prior})
-            volume = Volume(item.source.guide, scan.frame.grid)
-            yield Reconstruction(volume=volume, frame=scan.frame, provenance=how)
+            if item.batch.planes.start == 0:
+                scan = item.measurement
+                how = provenance_of(scan, "copy", prior=item.prior.use)
+                volume = Volume(item.prior.image, scan.geometry.grid)
+                yield Reconstruction(volume=volume, geometry=scan.geometry, provenance=how)
 '''
 
 

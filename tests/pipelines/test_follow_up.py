@@ -15,8 +15,8 @@ from pipelines.api import reconstruct
 from pipelines.simulated_scan import write_scan
 from prior_store.importing import import_images
 from prior_store.store import PriorStore
-from tests.pipelines.visits import MOVED, visit, with_separate_reference
 from tests.raw_scans import simulate
+from tests.visits import MOVED, visit, with_separate_reference
 
 EXTRAS = {f"network.{name}_series": True for name in ("unguided", "reliance", "disagreement")}
 
@@ -115,19 +115,19 @@ def test_undersampling_after_the_fact_is_neither_stored_nor_guided_by_its_source
 
 @pytest.mark.parametrize("stamp", [0, 14_400_000])
 def test_a_scan_is_not_guided_by_itself_in_another_form(tmp_path, stamp):
-    full = simulate(offsets_mm=(0, 4, 8)).with_heads(acquisition_time_stamp=stamp)
+    full = simulate(offsets_mm=(0, 4, 8)).with_headers(acquisition_time_stamp=stamp)
     reconstruct(full.write(tmp_path / "full.h5"), subject="P1")
     line = full.counter("kspace_encode_step_1")
     study = full[(line % 2 == 0) | (abs(line - 20) < 7)].with_data(lambda readout: 1000 * readout)
     result = reconstruct(study.write(tmp_path / "study.h5"), subject="P1")
     assert "this scan in another form" in result.report.volumes[0].unguided_because
-    rescan = study.with_heads(acquisition_time_stamp=stamp + 9000).with_data(lambda readout: 2 * readout)
+    rescan = study.with_headers(acquisition_time_stamp=stamp + 9000).with_data(lambda readout: 2 * readout)
     assert reconstruct(rescan.write(tmp_path / "rescan.h5"), subject="P1").report.guided
 
 
 def test_an_aborted_scan_is_shown_but_not_stored(tmp_path):
     scan = simulate(offsets_mm=(0, 4, 8))
-    path = scan[: int(0.65 * len(scan.heads))].write(tmp_path / "aborted.h5")
+    path = scan[: int(0.65 * len(scan.headers))].write(tmp_path / "aborted.h5")
     result = reconstruct(path, subject="P1")
     assert (len(result.images), result.report.stored) == (1, [])
     assert reconstruct(path, subject="P1", settings={"archive.even_if_cut_short": True}).report.stored

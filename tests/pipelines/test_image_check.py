@@ -15,7 +15,7 @@ from lggs_core.simulation.head import axial_grid
 from pipelines.api import reconstruct
 from pipelines.loading.loader import SHIPPED, load_pipeline
 from pipelines.online.catalogue import Catalogue
-from tests.pipelines.visits import visit, with_separate_reference
+from tests.visits import visit, with_separate_reference
 
 GRID = axial_grid(2, pixel_mm=2)
 COARSE_3D = axial_grid(40, 4, pixel_mm=4)
@@ -122,7 +122,7 @@ def on_lattice(scan, offset, is_embedded):
     """4× in 2D or CAIPI 2×3 in 3D. A separate reference shows the head in another phase and shading."""
 
     def edit(full):
-        is_3d = full.frame.is_3d
+        is_3d = full.geometry.is_3d
         row, column = (torch.arange(n) - n // 2 for n in full.kspace.mask.shape[1:])
         row, column = torch.broadcast_tensors(row[:, None], column)
         lattice = (row % 2 == 0) & ((column + row // 2) % 3 == offset) if is_3d else row % 4 == offset

@@ -12,12 +12,12 @@ import pydicom
 import pytest
 from matplotlib.image import imread
 
-from gadgets.findings import Finding
-from gadgets.header import Header
-from gadgets.report import Report
+from gadgets.scan.findings import Finding
+from gadgets.scan.header import Header
+from gadgets.scan.report import Report
+from lggs.commands.recon import recon
+from lggs.received import as_volumes, save_received
 from lggs_core.errors import LggsError
-from pipelines.cli.recon import recon
-from pipelines.online.received import as_volumes, save_received
 from pipelines.outputs.files import write_images
 from pipelines.outputs.mrd import as_messages
 from prior_store.importing import import_images
@@ -37,7 +37,7 @@ def store(tmp_path):
 
 def echoes():
     image = make_image(prior_generation=0, warnings=["a lesser matter"])
-    return [replace(image, pixels=abs(image.pixels), frame=make_frame(contrast=n)) for n in range(2)]
+    return [replace(image, pixels=abs(image.pixels), geometry=make_frame(contrast=n)) for n in range(2)]
 
 
 def write(path, kind, store, is_suspect=True):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lggs_core.errors import LggsError
-from pipelines.mrd_file import open_scan
+from pipelines.inputs.mrd_file import open_scan
 from tests.raw_scans import bit, simulate
 
 
@@ -34,24 +34,24 @@ def test_reads_what_the_ismrmrd_package_wrote_and_leaves_it_unchanged(block_size
     with open_scan(path) as scan:
         assert (scan.n_readouts, scan.header.vendor) == (18, "Simulated")
         blocks = list(scan.readouts(block_size))
-    assert np.concatenate([block.heads for block in blocks])["scan_counter"].tolist() == list(range(18))
+    assert np.concatenate([block.headers for block in blocks])["scan_counter"].tolist() == list(range(18))
     for ours, theirs in zip((line for block in blocks for line in block.data), raw.data, strict=True):
         assert (ours.numpy() == theirs.astype(np.complex64)).all()
-    assert max(len(block.heads) for block in blocks) <= block_size
+    assert max(len(block.headers) for block in blocks) <= block_size
     assert path.read_bytes() == before
 
 
 def test_padded_records_are_read_by_field_name(path):
-    expected = read(simulate().write(path))[-1].heads
+    expected = read(simulate().write(path))[-1].headers
     with h5py.File(path, "a") as file:
         records = file.pop("dataset/data")[:]
         head = np.dtype([(name, expected.dtype[name]) for name in expected.dtype.names], align=True)
         file["dataset/data"] = records.astype(
             [("head", head), *((n, records.dtype[n]) for n in ("traj", "data"))]
         )
-    heads = read(path)[-1].heads
-    assert heads.dtype == expected.dtype
-    assert (heads == expected).all()
+    headers = read(path)[-1].headers
+    assert headers.dtype == expected.dtype
+    assert (headers == expected).all()
 
 
 def test_one_group_may_have_any_name_and_several_need_a_choice(path):
@@ -99,7 +99,7 @@ def headless(path):
         (lambda path: hdf5(path, kspace=np.zeros((1, 2, 4, 4), np.complex64)), "fastMRI.*ismrmrd"),
         (lambda path: hdf5(path, **{"dataset/image_0/data": np.zeros(3)}), "images but no raw data"),
         (lambda path: hdf5(path, **{"dataset/data": np.zeros(3)}), "no ISMRMRD readouts"),
-        (lambda path: simulate().with_heads(flags=bit(54)).write(path), "compressed"),
+        (lambda path: simulate().with_headers(flags=bit(54)).write(path), "compressed"),
         (truncated, "truncated"),
         (overwritten, "damaged"),
         (unfinished, "readout 56"),

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
+from lggs.commands.recon import recon
 from lggs_core.errors import LggsError
 from pipelines.api import reconstruct
-from pipelines.cli.recon import recon
 from tests.raw_scans import AXIAL, LEFT_HANDED, OBLIQUE, Protocol, simulate, truth
 
 INTERLEAVED_MM = (-18, -6, 6, 18, -12, 0, 12)

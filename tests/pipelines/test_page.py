@@ -13,18 +13,18 @@ from scipy.spatial.transform import Rotation
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 
+from lggs.cohort.index import Row, write_index
 from lggs_core.errors import LggsError
 from lggs_core.geometry import Grid
 from lggs_core.simulation.head import Head, axial_grid
 from pipelines.api import reconstruct
 from pipelines.report import page as page_module
 from pipelines.report import viewer
-from pipelines.report.index import Row, write_index
 from prior_store.store import PriorStore
 from tests.pipelines.browser import CHROMIUM, DRIVER, Browser
-from tests.pipelines.visits import visit
 from tests.raw_scans import LEFT_HANDED, simulate, three_d, truth
 from tests.scan_forms import NOISE, SLAB, undersampled
+from tests.visits import visit
 
 MARKUP = "<img src=x onerror=alert(1)>\"'{{7*7}}"
 ECHO_TIMES = "<sequenceParameters><TE>5</TE><TE>70</TE></sequenceParameters>"
@@ -147,7 +147,7 @@ def test_every_view_of_a_reduced_volume_is_in_place_and_not_mirrored(shape, seed
 def test_a_guided_scan_shows_its_new_lesion(browser, guided, follow_up):
     browser.show(guided[0])
     assert panels(browser) == ["image", "prior", "overlay", "disagreement", "reliance", "sampling"]
-    assert not browser.all("#doubts")
+    assert not browser.all("#findings")
     assert "not for diagnosis" in browser.one(".notice").text
     assert browser.execute_script("return performance.getEntriesByType('resource')") == []
     assert "LggsReconstruction" in browser.one("#time").text
@@ -240,12 +240,12 @@ def test_a_refused_prior_is_explained_but_not_shown(browser, store_with_prior, t
     reconstruct(stranger.path, store=store_with_prior, page=tmp_path / "page.html")
     browser.show(tmp_path / "page.html")
     assert panels(browser) == ["image", "sampling"]
-    assert browser.one("#doubts").text.startswith("PRIOR REFUSED")
+    assert browser.one("#findings").text.startswith("PRIOR REFUSED")
 
 
 def test_joined_slabs_keep_their_priors_and_the_series_asked_for(browser, show):
     slabs = three_d(**SLAB, offsets_mm=(12, -12))
-    show(simulate(slabs).with_heads(acquisition_time_stamp=1), "first.h5", subject="P1")
+    show(simulate(slabs).with_headers(acquisition_time_stamp=1), "first.h5", subject="P1")
     asked = {"network.unguided_series": True, "network.reliance_series": True}
     result = show(undersampled(slabs, seed=1), subject="P1", settings=asked)
     assert [image.series for image in result.images] == ["image", "unguided", "reliance"]
@@ -278,7 +278,7 @@ def test_a_noise_measurement_has_a_page_without_images(browser, show):
 
 
 def test_unknown_directions_get_no_letters(browser, show):
-    show(simulate().with_heads(read_dir=0, phase_dir=0, slice_dir=0))
+    show(simulate().with_headers(read_dir=0, phase_dir=0, slice_dir=0))
     assert browser.texts(f"{IMAGE} .stage > b") == ["?"] * 4
     assert browser.one("#position").text == "orientation unknown"
 
@@ -310,7 +310,8 @@ def test_the_index_fits_a_small_window(browser, guided, tmp_path):
     (volume,) = report["volumes"]
     volumes = [volume, volume | {"method": "L1-wavelet compressed sensing", "effective_acceleration": 12.5}]
     write_index(
-        tmp_path / "index.html", [Row("P1_2026_july_scan", report | {"volumes": volumes}, None, None)]
+        tmp_path / "index.html",
+        [Row("P1_2026_july_scan", report | {"volumes": volumes, "seconds": {"network": 1234.5}}, None, None)],
     )
     browser.show(tmp_path / "index.html")
     browser.execute_script("document.body.style.width = '1185px'")  # 1200 with a scroll bar
@@ -318,7 +319,7 @@ def test_the_index_fits_a_small_window(browser, guided, tmp_path):
     assert card.get_property("scrollWidth") == card.get_property("clientWidth")
 
 
-def test_the_index_puts_doubts_first_and_links_to_any_name(browser, guided, tmp_path):
+def test_the_index_puts_findings_first_and_links_to_any_name(browser, guided, tmp_path):
     fine = guided[1].report.as_dict()
     names = ["javascript:alert(1)", "a#b?c %41 ü" + MARKUP]
     pages = [shutil.copy(guided[0], tmp_path / f"{name}.html") for name in names]

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gadgets.header import parse_header
 from gadgets.parts import whole_images
+from gadgets.scan.header import parse_header
 from lggs_core.errors import LggsError
 from pipelines.api import make_context, reconstruct
+from pipelines.inputs.mrd_file import open_scan
 from pipelines.loading.loader import load_pipeline
-from pipelines.mrd_file import open_scan
 from pipelines.runner import run
 from tests.raw_scans import simulate, three_d, truth
 from tests.scan_forms import COMPLETE, NOISE, REFUSED, RIPPLE, SLAB, UNDERSAMPLED, error, undersampled
@@ -34,7 +34,7 @@ def errors(result, ripple=0.0):
     """The worst error of the images, which must share one scale."""
     found = []
     for image in result.images:
-        volume = {name: getattr(image.frame.counters, name) for name in ("repetition", "contrast", "set")}
+        volume = {name: getattr(image.geometry.counters, name) for name in ("repetition", "contrast", "set")}
         found.append(error(image.pixels, image.grid, ripple=ripple, **volume))
     errors, scales = np.transpose(found)
     assert scales == pytest.approx(scales[0], rel=0.05)
@@ -136,7 +136,7 @@ def test_order_block_size_coil_order_and_scale_do_not_matter(form, pipeline, tmp
     @settings(max_examples=5, deadline=None, derandomize=True, database=None)
     @given(st.integers(0, 2**16), st.integers(1, 300), st.permutations(range(8)), st.floats(-6, 11))
     def check(seed, block_size, coil_order, log_scale):
-        shuffled = scan[np.random.default_rng(seed).permutation(len(scan.heads))]
+        shuffled = scan[np.random.default_rng(seed).permutation(len(scan.headers))]
         changed = shuffled.with_coil_order(coil_order).with_data(lambda readout: readout * 10**log_scale)
         assert difference(pixels(changed, block_size), expected) < 1e-3
 

@@ -10,12 +10,11 @@ import torch
 from gadgets.items import Measurement, Readouts
 from gadgets.noise_whitening import NoiseWhitening
 from gadgets.parts import whole_images
-from gadgets.steps import prior_registration, sensitivity_estimation
-from lggs_core import batches, problem
+from lggs_core import batches, calibration, problem, registration
 from lggs_core.errors import LggsError
 from pipelines.api import make_context, reconstruct
+from pipelines.inputs.mrd_file import open_scan
 from pipelines.loading.loader import load_pipeline
-from pipelines.mrd_file import open_scan
 from pipelines.runner import run
 from prior_store.store import PriorStore
 from tests.gadgets import front
@@ -52,8 +51,8 @@ def events(monkeypatch):
         function = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a, **k: events.append(event) or function(*a, **k))
 
-    watch(sensitivity_estimation, "estimate_maps", "maps")
-    watch(prior_registration, "register", "registration")
+    watch(calibration, "estimate_maps", "maps")
+    watch(registration, "register", "registration")
     watch(problem, "subtract_mean", "solve")
     return events
 
@@ -100,8 +99,8 @@ def test_maps_and_registration_precede_the_last_readout(live, events, follow_up,
     assert_as_replayed(parts, follow_up.path, store_with_prior)
 
 
-def test_a_file_is_not_rehearsed(events, follow_up, store_with_prior):
-    assert "(rehearsal)" not in reconstruct(follow_up.path, store=store_with_prior).report.seconds
+def test_a_file_gets_no_early_pass(events, follow_up, store_with_prior):
+    assert "(early pass)" not in reconstruct(follow_up.path, store=store_with_prior).report.seconds
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -119,7 +118,7 @@ def test_a_wrong_guess_is_redone(late, live, events, tmp_path):
     is_noise, counter = other.flagged(NOISE), other.counter("slice")
     is_central = abs(other.counter(STEP_1) - 32) < 8
     scan += {
-        "average": other[is_central & (counter == 0)][:1].with_heads(average=1),
+        "average": other[is_central & (counter == 0)][:1].with_headers(average=1),
         "slice": other[(counter == 3) & (other.counter(STEP_1) < 44)],
         "noise": other[is_noise],
     }[late]
@@ -136,7 +135,7 @@ def test_a_prior_that_is_removed_during_the_scan_does_not_guide(live, events, fo
     assert not report.guided
 
 
-def test_a_scan_that_a_rehearsal_took_for_its_own_prior_is_not_guided_by_it(
+def test_a_scan_that_the_early_pass_took_for_its_own_prior_is_not_guided_by_it(
     live, events, follow_up, tmp_path
 ):
     path = shutil.copy(follow_up.path, tmp_path / "scan.h5")
@@ -148,7 +147,7 @@ def test_a_scan_that_a_rehearsal_took_for_its_own_prior_is_not_guided_by_it(
     assert not report.guided
 
 
-def test_a_scan_that_breaks_off_after_its_rehearsal_gives_and_stores_nothing(live, events, tmp_path):
+def test_a_scan_that_breaks_off_after_its_early_pass_gives_and_stores_nothing(live, events, tmp_path):
     def break_off():
         raise LggsError("the connection broke")
 
@@ -167,7 +166,7 @@ def test_a_scan_whose_images_are_abandoned_stores_nothing(pipeline, slice_by_sli
 
 
 @pytest.mark.parametrize("rehearses", [False, True])
-def test_a_users_gadget_sees_drafts_only_if_it_asks_and_cannot_fail_by_them(
+def test_a_users_gadget_joins_the_early_pass_only_if_it_asks_and_cannot_fail_by_it(
     rehearses, pipeline, live, tmp_path
 ):
     seen = []
@@ -179,7 +178,7 @@ def test_a_users_gadget_sees_drafts_only_if_it_asks_and_cannot_fail_by_them(
         def __call__(self, items, context):
             for item in items:
                 if isinstance(item, Measurement):
-                    seen.append(context.is_rehearsal)
+                    seen.append(context.is_early_pass)
                     assert item.kspace.mask[:, -2].all()
                 yield item
 
@@ -205,10 +204,10 @@ def test_parts_tile_their_volume_on_one_scale(name, rate, live, slice_by_slice, 
     for part in parts:
         assert part.grid.shape == part.pixels.shape
         assert part.grid.centre_mm == pytest.approx(
-            part.frame.recon_grid.position_mm([part.first_slice, 20, 24])
+            part.geometry.recon_grid.position_mm([part.first_slice, 20, 24])
         )
     for image, own in zip(whole_images(parts), (parts[:3], parts[3:]), strict=True):
-        assert image.grid.matches(image.frame.recon_grid)
+        assert image.grid.matches(image.geometry.recon_grid)
         assert {part.full_scale for part in own} == {image.full_scale}
         assert 0.15 < image.pixels.max() / image.full_scale < 0.5
 
@@ -222,7 +221,7 @@ def test_the_parts_are_stored_as_one_exam(live, slice_by_slice, tmp_path):
 
 def test_a_3d_scan_leaves_whole(live, slice_by_slice, tmp_path):
     (image,), _ = live(simulate(three_d()).write(tmp_path / "scan.h5"))
-    assert image.pixels.shape == image.frame.recon_grid.shape
+    assert image.pixels.shape == image.geometry.recon_grid.shape
 
 
 def test_lines_are_whitened_as_they_arrive(tmp_path):

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from ismrmrd.hdf5 import acquisition_header_dtype
 
-from gadgets.context import Context
-from gadgets.header import Header
-from gadgets.items import Counters, Frame, Reconstruction
-from gadgets.report import PriorUse, Provenance
+from gadgets.items import Counters, Geometry, Reconstruction
+from gadgets.scan.context import Context
+from gadgets.scan.header import Header
+from gadgets.scan.report import PriorUse, Provenance
 from lggs_core.volume import Volume
 from tests.prior_store.exams import GRID, make_exam
 
@@ -23,14 +23,14 @@ def make_context(store, seed=0, date=None, subject="P1", **header):
 
 
 def make_frame(grid=GRID, is_3d=False, **counters):
-    return Frame(
+    return Geometry(
         grid=grid,
         recon_grid=grid,
         is_3d=is_3d,
         slice_thickness_mm=2.5,
         echo=torch.ones(grid.shape[2], dtype=torch.bool),
         counters=Counters(**counters),
-        head=np.zeros(1, acquisition_header_dtype)[0],
+        centre_header=np.zeros(1, acquisition_header_dtype)[0],
     )
 
 
@@ -58,7 +58,7 @@ def make_provenance(prior_generation=None, retrospective=False):
 def make_reconstruction(grid=GRID, provenance=None, is_3d=False, **counters):
     return Reconstruction(
         volume=Volume(torch.from_numpy(make_exam(str(counters), grid=grid).image), grid),
-        frame=make_frame(grid, is_3d, **counters),
+        geometry=make_frame(grid, is_3d, **counters),
         provenance=provenance or make_provenance(),
         is_checked=True,
     )

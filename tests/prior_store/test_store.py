@@ -233,5 +233,5 @@ def test_a_store_of_format_version_1_opens(tmp_path):
 
 def test_the_store_imports_nothing_heavy():
     heavy = "{'torch', 'pydicom', 'nibabel', 'matplotlib', 'scipy'}"
-    code = f"import sys, prior_store.choice, pipelines.cli.prior; assert not {heavy} & set(sys.modules)"
+    code = f"import sys, prior_store.choice, lggs.commands.prior; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 
 from lggs_core.fourier import fft, hann, ifft
 from lggs_core.geometry import Grid
-from lggs_core.volume import Preview, Volume
+from lggs_core.volume import LowResImage, Volume
 
 STILL = np.eye(4)
 MIRROR = np.diag([-1.0, 1, 1, 1])
@@ -54,11 +54,11 @@ def head(grid, transform=STILL, *, person=0, contrast=0.2, symmetry=0.0, seed=0)
     return Volume((brain + scalp) * gain + noise, grid)
 
 
-def preview(volume, n_acs=24, is_3d=False):
+def low_res(volume, n_acs=24, is_3d=False):
     nz, ny, nx = volume.grid.shape
     window = hann(nz, n_acs) if is_3d else torch.ones(nz), hann(ny, n_acs), torch.ones(nx)
     image = ifft(fft(volume.data, (0, 1)) * window[0][:, None, None] * window[1][:, None], (0, 1))
-    return Preview(Volume(image.abs(), volume.grid), window)
+    return LowResImage(Volume(image.abs(), volume.grid), window)
 
 
 def reoriented(volume, order=(2, 0, 1), flipped=0):

@@ -7,7 +7,7 @@ import torch
 from lggs_core.registration import SAME_HEAD, match_score, register
 from lggs_core.registration.anatomy import MIRROR_MARGIN
 from lggs_core.volume import Volume
-from tests.lggs_core.registration.heads import MIRROR, axial, head, motion, positions, preview
+from tests.lggs_core.registration.heads import MIRROR, axial, head, low_res, motion, positions
 
 PRIOR = head(axial(), seed=1)
 SLAB, SLICE = axial((8, 72, 84)), axial((1, 72, 84))
@@ -20,26 +20,26 @@ def score(prior, scan):
 
 @pytest.mark.parametrize(("grid", "n_acs"), [(SLAB, 12), (SLAB, 32), (SLICE, 24)])
 def test_the_same_head_passes_and_a_stranger_does_not(grid, n_acs):
-    assert score(PRIOR, preview(head(grid, TURNED), n_acs)) > SAME_HEAD
-    assert score(PRIOR, preview(head(grid, TURNED, person=1), n_acs)) < SAME_HEAD
+    assert score(PRIOR, low_res(head(grid, TURNED), n_acs)) > SAME_HEAD
+    assert score(PRIOR, low_res(head(grid, TURNED, person=1), n_acs)) < SAME_HEAD
 
 
 def test_a_large_new_lesion_and_a_changed_protocol_pass():
     later = head(SLAB, TURNED, contrast=0.1)
     lesion = (positions(SLAB) - torch.tensor([25, 30, 0])).norm(dim=-1) < 15
-    assert score(PRIOR, preview(Volume(later.data * (1 + lesion), SLAB))) > SAME_HEAD
+    assert score(PRIOR, low_res(Volume(later.data * (1 + lesion), SLAB))) > SAME_HEAD
 
 
 def test_another_contrast_is_refused():
-    assert score(PRIOR, preview(head(SLAB, TURNED, contrast=-0.2))) < SAME_HEAD
+    assert score(PRIOR, low_res(head(SLAB, TURNED, contrast=-0.2))) < SAME_HEAD
 
 
 def test_a_mirrored_prior_is_refused():
-    assert score(head(axial(), MIRROR, seed=1), preview(head(SLAB, TURNED))) < SAME_HEAD
+    assert score(head(axial(), MIRROR, seed=1), low_res(head(SLAB, TURNED))) < SAME_HEAD
 
 
 def test_a_nearly_symmetric_mirrored_prior_loses_to_its_own_mirror_image():
-    scan = preview(head(SLAB, TURNED, symmetry=0.75))
+    scan = low_res(head(SLAB, TURNED, symmetry=0.75))
     assert score(head(axial(), symmetry=0.75, seed=1), scan) > SAME_HEAD
     assert score(head(axial(), MIRROR, symmetry=0.75, seed=1), scan) < -MIRROR_MARGIN
 
@@ -48,13 +48,13 @@ def test_a_nearly_symmetric_mirrored_prior_loses_to_its_own_mirror_image():
     "error", [motion(shift_mm=(0, 4, 0)), motion((0, 0, 10)), motion(shift_mm=(0, 0, 400))]
 )
 def test_a_failed_registration_is_refused(error):
-    scan = preview(head(SLAB, TURNED))
+    scan = low_res(head(SLAB, TURNED))
     alignment = replace(register(PRIOR, scan), transform=TURNED @ error)
     assert match_score(PRIOR, scan, alignment) < SAME_HEAD
 
 
 def test_a_perfect_match_of_a_small_patch_is_too_little_evidence():
-    scan = preview(head(SLICE))
+    scan = low_res(head(SLICE))
     alignment = replace(register(PRIOR, scan), transform=np.eye(4))
     assert 0 < match_score(head(axial((1, 12, 14))), scan, alignment) < SAME_HEAD
 
@@ -68,7 +68,7 @@ def bottle(radii_mm, seed):
 
 def test_a_uniform_phantom_is_known_by_its_outline():
     prior = bottle((70.0, 88, 62), seed=1)
-    assert score(prior, preview(bottle((70.0, 88, 62), seed=2))) > SAME_HEAD
-    assert score(prior, preview(bottle((55.0, 70, 62), seed=2))) < SAME_HEAD
-    assert score(prior, preview(head(SLICE))) < SAME_HEAD
-    assert score(head(SLICE), preview(prior)) < SAME_HEAD
+    assert score(prior, low_res(bottle((70.0, 88, 62), seed=2))) > SAME_HEAD
+    assert score(prior, low_res(bottle((55.0, 70, 62), seed=2))) < SAME_HEAD
+    assert score(prior, low_res(head(SLICE))) < SAME_HEAD
+    assert score(head(SLICE), low_res(prior)) < SAME_HEAD

@@ -3,7 +3,7 @@ import pytest
 
 from lggs_core.geometry import Grid
 from lggs_core.registration import register_voxel_grids
-from tests.lggs_core.registration.heads import axial, head, motion, preview, reoriented
+from tests.lggs_core.registration.heads import axial, head, low_res, motion, reoriented
 
 PRIOR = head(axial(), seed=1)
 
@@ -13,7 +13,7 @@ PRIOR = head(axial(), seed=1)
 def test_a_known_shift_is_recovered_exactly(prior, n_slices, shift):
     grid = axial((n_slices, 75, 90))
     truth = motion(shift_mm=shift @ grid.steps_mm)
-    alignment = register_voxel_grids(prior, preview(head(grid, truth)))
+    alignment = register_voxel_grids(prior, low_res(head(grid, truth)))
     np.testing.assert_allclose(alignment.transform, truth, atol=1e-9)
 
 
@@ -21,11 +21,11 @@ def test_the_headers_position_and_angle_are_ignored():
     upright = axial((7, 72, 84))
     pose = motion((5, -9, 3), (20, 0, 300))
     grid = Grid(upright.shape, pose @ upright.affine)
-    alignment = register_voxel_grids(PRIOR, preview(head(grid, np.linalg.inv(pose))))
+    alignment = register_voxel_grids(PRIOR, low_res(head(grid, np.linalg.inv(pose))))
     np.testing.assert_allclose(alignment.transform @ pose, np.eye(4), atol=1e-9)
 
 
 def test_a_turned_head_is_only_shifted_and_by_the_scans_voxels():
     grid = axial((9, 90, 100), (3, 2, 2))
-    alignment = register_voxel_grids(PRIOR, preview(head(grid, motion((0, 0, 2), (4.3, -6.2, 9.4)))))
+    alignment = register_voxel_grids(PRIOR, low_res(head(grid, motion((0, 0, 2), (4.3, -6.2, 9.4)))))
     np.testing.assert_allclose(alignment.transform, motion(shift_mm=(4, -6, 9)), atol=1e-9)

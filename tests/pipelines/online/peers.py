@@ -42,9 +42,9 @@ def query(text, correlation):
 
 
 def acquisitions(scan):
-    for head, data in zip(scan.heads, scan.data, strict=True):
-        acquisition = ismrmrd.Acquisition(ismrmrd.AcquisitionHeader.from_buffer_copy(head.tobytes()))
-        acquisition.resize(data.shape[1], data.shape[0], head["trajectory_dimensions"])
+    for header, data in zip(scan.headers, scan.data, strict=True):
+        acquisition = ismrmrd.Acquisition(ismrmrd.AcquisitionHeader.from_buffer_copy(header.tobytes()))
+        acquisition.resize(data.shape[1], data.shape[0], header["trajectory_dimensions"])
         acquisition.data[:] = data
         yield acquisition
 

@@ -38,7 +38,7 @@ def test_the_standards_own_serializer(server, scan, replayed):
             serializer.serialize(ismrmrd.xsd.CreateFromDocument(scan.xml))
             serializer.serialize("a remark that is not JSON")
             serializer.serialize(np.ones((2, 3), np.float32))
-            for acquisition in peers.acquisitions(scan.with_heads(trajectory_dimensions=0)):
+            for acquisition in peers.acquisitions(scan.with_headers(trajectory_dimensions=0)):
                 serializer.serialize(acquisition)
         images = [
             each for each in ProtocolDeserializer(stream).deserialize() if isinstance(each, ismrmrd.Image)
@@ -82,7 +82,7 @@ def test_python_ismrmrd_servers_client(server, scan, replayed):
         assert {*reply.ids} == {4, 5, 1022}
         np.testing.assert_array_equal(reply.pixels, replayed)
     assert "needs raw data" in talk(server, name("lggs"), sized(3, scan.xml), image, CLOSE).error
-    assert "no imaging data" in talk(server, whole(scan.with_heads(flags=1 << 22))).error
+    assert "no imaging data" in talk(server, whole(scan.with_headers(flags=1 << 22))).error
     assert "not XML" in talk(server, name("lggs"), sized(3, "Dummy XML header"), CLOSE).error
 
 
@@ -129,6 +129,6 @@ def test_gadgetrons_connect_gets_no_text_and_its_own_kind_of_error(server, scan,
 
 
 def test_readouts_may_change_shape_and_carry_trajectories(server, scan, replayed):
-    navigators = simulate(n_coils=2)[20:23].with_heads(flags=1 << 22, trajectory_dimensions=2)
+    navigators = simulate(n_coils=2)[20:23].with_headers(flags=1 << 22, trajectory_dimensions=2)
     reply = talk(server, whole(scan[:40] + navigators + scan[40:]))
     np.testing.assert_array_equal(reply.pixels, replayed)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from typer.main import get_command
 
-from pipelines.cli import app
+from lggs.commands import app
 from tests.pipelines.online.peers import talk, whole
 
 DEPLOY = Path(__file__).parents[3] / "deploy"

@@ -33,7 +33,7 @@ def unfinished(scan):
 
 
 def head(scan, **fields):
-    return struct.pack("<H", 1008) + scan[20:21].with_heads(**fields).heads.tobytes()
+    return struct.pack("<H", 1008) + scan[20:21].with_headers(**fields).headers.tobytes()
 
 
 FAULTS = {

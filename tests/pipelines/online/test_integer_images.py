@@ -22,7 +22,7 @@ def echo(image, number, brightness):
         image,
         pixels=image.pixels * brightness,
         full_scale=image.full_scale * brightness,
-        frame=replace(image.frame, counters=Counters(contrast=number)),
+        geometry=replace(image.geometry, counters=Counters(contrast=number)),
     )
 
 

@@ -12,8 +12,8 @@ import ismrmrd
 import numpy as np
 import pytest
 
-from gadgets.assembly.limits import check_header
-from gadgets.header import parse_header
+from gadgets.scan.header import parse_header
+from gadgets.scan.limits import check_header
 from lggs_core.errors import LggsError
 from pipelines.loading.loader import SHIPPED
 from pipelines.online.catalogue import Catalogue

@@ -12,8 +12,8 @@ import pytest
 from typer.testing import CliRunner
 
 from gadgets.image_output import ImageOutput
+from lggs.commands import app
 from lggs_core.errors import LggsError
-from pipelines.cli import app
 from pipelines.online.capacity import Capacity
 from pipelines.online.inbox import Inbox
 from pipelines.online.limits import Limits

@@ -17,26 +17,26 @@ import pytest
 from gadgetron.__main__ import main as gadgetron_main
 from typer.testing import CliRunner
 
+from lggs.commands import app
 from lggs_core.errors import LggsError
 from lggs_core.network.weights import GUIDED
 from pipelines.api import reconstruct
-from pipelines.cli import app
+from pipelines.inputs.mrd_file import open_scan
 from pipelines.loading.loader import SHIPPED
-from pipelines.mrd_file import open_scan
 from pipelines.online.client import timed_readouts
 from prior_store.store import PriorStore
 from tests.pipelines.online import peers
 from tests.pipelines.online.peers import CLOSE, PATIENCE_S, inner_config, readouts, serving, sized, whole
 from tests.raw_scans import RawScan, simulate
 
-LGGS = [sys.executable, "-m", "pipelines"]
+LGGS = [sys.executable, "-m", "lggs"]
 
 
 def read_raw(path):
     with open_scan(path) as source:
         blocks = list(source.readouts())
     data = [readout for block in blocks for readout in block.data.numpy()]
-    return RawScan(source.header.xml.decode(), np.concatenate([block.heads for block in blocks]), data)
+    return RawScan(source.header.xml.decode(), np.concatenate([block.headers for block in blocks]), data)
 
 
 def send(port, *arguments):
@@ -219,7 +219,7 @@ def test_send_never_completes_a_damaged_file(server, store, tmp_path):
 
 def test_pacing_follows_the_time_stamps_past_noise_and_midnight(scan, tmp_path):
     stamps = np.r_[np.zeros(16), (34_560_000 - 160 + 4 * np.arange(80)) % 34_560_000]
-    with open_scan(scan.with_heads(acquisition_time_stamp=stamps).write(tmp_path / "scan.h5")) as source:
+    with open_scan(scan.with_headers(acquisition_time_stamp=stamps).write(tmp_path / "scan.h5")) as source:
         due_s = [due for due, _ in timed_readouts(source, pace=True)]
     assert (due_s[16], due_s[-1]) == (0, pytest.approx(78 * 0.01))
 

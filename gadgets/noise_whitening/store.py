@@ -1,0 +1,115 @@
+"""Noise measurements, kept for the later scans whose headers name them."""
+
+import datetime
+import hashlib
+import json
+import re
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from gadgets.noise_whitening.scan import NoiseScan
+from gadgets.scan.context import Context
+from gadgets.scan.header import Header
+from prior_store.files import publish
+
+VERSION = 1
+MAX_AGE = datetime.timedelta(days=1)
+"""Noise belongs to one visit, which may pass midnight."""
+
+
+def save_noise(noise: NoiseScan, context: Context) -> None:
+    header = context.header
+    if not (path := _path(header.measurement_id, context)):
+        context.report.warn(
+            "the noise measurement is not stored: its measurementID is missing or not unique", "not-stored"
+        )
+        return
+    facts = {
+        "version": VERSION,
+        "n_samples": noise.n_samples,
+        "dwell_us": noise.dwell_us,
+        "bandwidth": noise.bandwidth,
+        "coil_names": header.coil_names,
+        "date": header.date and header.date.isoformat(),
+    }
+    content = save({"covariance": torch.view_as_real(noise.covariance)}, {"noise": json.dumps(facts)})
+    try:
+        publish(path, content, replace=True)
+    except OSError as error:
+        context.report.warn(f"the noise measurement is not stored: {error.strerror}", "store")
+    else:
+        context.report.stored.append("noise")
+
+
+def load_noise(n_coils: int, context: Context) -> NoiseScan | None:
+    """The measurement that the header names, in the order of this scan's coils."""
+    header = context.header
+    if not (path := _path(named_noise_id(header), context)):
+        return None
+    try:
+        return _read(path, n_coils, header)
+    except FileNotFoundError:
+        reason = "is not in the store"
+    except _MismatchError as mismatch:
+        reason = str(mismatch)
+    except (OSError, SafetensorError, ValueError, LookupError, TypeError, RuntimeError):
+        reason = "cannot be read"
+    context.report.warn(f"the noise measurement that the header names {reason}", "noise")
+    return None
+
+
+class _MismatchError(Exception):
+    pass
+
+
+def _read(path: Path, n_coils: int, header: Header) -> NoiseScan:
+    with safe_open(path, "pt") as file:
+        facts = json.loads(file.metadata()["noise"])
+        if facts["version"] != VERSION:
+            raise _MismatchError("was stored by another version")
+        covariance = torch.view_as_complex(file.get_tensor("covariance"))
+    if not (covariance.isfinite().all() and torch.allclose(covariance, covariance.mH, atol=0, rtol=1e-4)):
+        raise ValueError("not a covariance")
+    if (
+        facts["date"]
+        and header.date
+        and abs(header.date - datetime.date.fromisoformat(facts["date"])) > MAX_AGE
+    ):
+        raise _MismatchError("is from another day")
+    order = _coil_order(facts["coil_names"], len(covariance), list(header.coil_names), n_coils)
+    return NoiseScan(
+        covariance=covariance[order][:, order],
+        n_samples=int(facts["n_samples"]),
+        dwell_us=float(facts["dwell_us"]),
+        bandwidth=float(facts["bandwidth"]),
+    )
+
+
+def _coil_order(stored: list[str], n_stored: int, wanted: list[str], n_wanted: int) -> list[int]:
+    """By label where both have a distinct one for each coil, else by position."""
+    if len(stored) == len({*stored}) == n_stored and len(wanted) == len({*wanted}) == n_wanted:
+        if {*wanted} <= {*stored}:
+            return [stored.index(name) for name in wanted]
+    elif n_stored == n_wanted:
+        return list(range(n_wanted))
+    raise _MismatchError("was made with other coils")
+
+
+def named_noise_id(header: Header) -> str | None:
+    """Open Recon names it by a bare number, which stands for the last part of the scan's own id."""
+    named, own = header.noise_measurement_id, header.measurement_id or ""
+    if named and named.isdecimal() and len(named) < 8 and "_" in own:
+        return f"{own.rpartition('_')[0]}_{named}"
+    return named
+
+
+def _path(measurement_id: str | None, context: Context) -> Path | None:
+    """None for an id that other patients share: Philips writes a constant, and GE the series number."""
+    if not measurement_id or not re.search("[1-9]", measurement_id):
+        return None
+    if re.fullmatch(r"(PATIENT_STUDY)?[_0]*\d{0,7}", measurement_id):
+        return None
+    return context.store.path / "noise" / f"{hashlib.sha256(measurement_id.encode()).hexdigest()}.safetensors"

@@ -1,0 +1,1 @@
+"""What all gadgets share about the scan in hand: its header, flags, limits, findings and report."""

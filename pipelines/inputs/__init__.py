@@ -1,0 +1,1 @@
+"""Raw files: reading one, and listing many."""

@@ -1,0 +1,3 @@
+from tests.lggs import command
+
+lggs, in_this_process = command.lggs, command.in_this_process

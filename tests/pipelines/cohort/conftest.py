@@ -1,3 +1,0 @@
-from tests.pipelines import command
-
-lggs, in_this_process = command.lggs, command.in_this_process
