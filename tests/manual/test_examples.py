@@ -80,6 +80,9 @@ def test_recon_and_report(reader):
     reader.follow("report")
     assert "Registered prior" in Path("july.html").read_text("utf-8")
 
+    reader.follow("checks")
+    assert json.loads(Path("july.json").read_text("utf-8"))["is_suspect"] is False
+
     reader.follow("store")
     assert reader.variables["exam"].image.shape == reader.variables["image"].pixels.shape
 
@@ -211,7 +214,7 @@ def test_registration(reader):
     assert reader.variables["guide"].shape == grid.shape
 
 
-WITH_A_TEST = {"README", "recon", "report", "store", "scans", "pipelines", "cohorts", "evaluation"}
+WITH_A_TEST = {"README", "recon", "report", "checks", "store", "scans", "pipelines", "cohorts", "evaluation"}
 WITH_A_TEST |= {"training", "online", "dicom", "registration"}
 
 
