@@ -5,6 +5,11 @@
 
 BRAINS holds STUDY_PERSON_CONTRAST.nii.gz. PAIRS holds folders PERSON_CONTRAST, each with visit1.nii.gz and
 visit2.nii.gz. The anatomy is real; shading, phase, noise, lesions and the calibration band are simulated.
+
+A simulated follow-up is the same volume, moved, distorted by about 0.5 mm, with another contrast curve, a
+fine texture and up to eight lesions of 5 to 20 mm. Its prior has 3 mm or 5 mm slices, or 1.6 mm voxels.
+Strangers are real: another person in the same contrast, put in the same place. Trials share people, so they
+are not independent. The table has a row for each protocol, and docs/registration.md quotes their sum.
 """
 
 import argparse

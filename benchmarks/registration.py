@@ -6,6 +6,10 @@
 
 BRAINS is a folder of NIfTI volumes. PAIRS holds folders with visit1.nii.gz and visit2.nii.gz. Follow-ups are
 rendered by trilinear interpolation, which shares nothing with the resampling under test.
+
+`accuracy` moves each head rigidly by up to 15° and 30 mm, against a whole prior in 3 mm axial slices. `pairs`
+gives the NRMSE in the head between the moved first visit and the second. That includes both visits' noise and
+all real change, so smoothing lowers it: trilinear interpolation comes slightly nearer than `resample`.
 """
 
 import argparse
