@@ -3,7 +3,9 @@
 python -m benchmarks.real_kspace FOLDER [--pair EARLIER.h5 LATER.h5]
 
 FOLDER holds .npz files whose `kspace` is (slice, coil, ky, kx). Errors are against the root sum of squares
-of the full data, noise included. Each rival gets the setting that this reference shows to be its best.
+of the full data, noise included. Each rival gets the setting that this reference shows to be its best:
+SENSE one of four dampings, and BART one of four weights, with one or two sets of maps. The rates are 2×, 3×
+and 4×, with 24 ACS lines, or 12 on a small matrix. --pair also scores the guided network.
 """
 
 import argparse
