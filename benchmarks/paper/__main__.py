@@ -1,6 +1,10 @@
 """The paper's experiments at compact size: train every form on equally many examples, then score them.
 
 The same command goes on after an interruption. It needs `bart` on the PATH.
+
+Scans have 12 simulated coils and 2% noise, all priors are registered rigidly, and BART gets the best of four
+weights. Guides and similarities are compared at 8×. The figures in docs/experiments.md are of the pairs
+ms03_FLAIR, ms12_T1w, oasis1003_T1w and oasis1004_T1w.
 """
 
 import argparse
