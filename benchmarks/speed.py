@@ -1,6 +1,9 @@
 """Seconds for a simulated, guided 8× follow-up through each way in.
 
 python -m benchmarks.speed [--device cuda]
+
+The times include reading or sending the scan. The Python call and the server are warm; the command and
+Gadgetron's external module start anew for each scan.
 """
 
 import argparse
