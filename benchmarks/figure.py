@@ -69,7 +69,7 @@ def reconstruct(pair: Path, spot_mm: np.ndarray, folder: Path) -> tuple[list[np.
     trials = [scorer.trial(method, RATE) for method in methods]
     zero_filled, unguided, guided = (trial.image[[z]] for trial in trials)
 
-    kspace = bench.registered(case, RATE).encoded.measurement.kspace.dense(slice(z, z + 1))
+    kspace = bench.registered(case, RATE).measurement.kspace.dense(slice(z, z + 1))
     maps, truth = bart.ecalib(kspace), scorer.truth[[z]]
     barts = (bart.pics(kspace, maps, weight).abs().numpy() for weight in BART_WEIGHTS)
     best = min(barts, key=lambda image: error(image, truth))

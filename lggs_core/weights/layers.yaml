@@ -1,4 +1,6 @@
 # First of three: the guided layers, from scratch. It wants a GPU.
+# The shipped weights took 15,026 steps of it, on simpler examples than today's: no atrophy, enhancing lesions,
+# accelerated guides or fat phase, and at most 20 coils. So a rerun does not repeat them exactly.
 network:
   n_layers: 20
   n_filters: 32

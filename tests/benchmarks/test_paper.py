@@ -26,6 +26,7 @@ def test_l_tgvns_guide_acts_only_on_what_was_not_measured():
     assert 0 < operator.normal(change).norm() < 0.05 * change.norm()
 
 
+@pytest.mark.slow
 def test_the_products_loop_trains_a_baseline(tmp_path, monkeypatch):
     head = Head().sample(axial_grid(3, pixel_mm=1.6))
     make_nifti(head.data.numpy(), head.grid).to_filename(tmp_path / "head.nii")

@@ -16,6 +16,7 @@ lggs, in_this_process = command.lggs, command.in_this_process
 pytestmark = pytest.mark.usefixtures("in_this_process")
 
 
+@pytest.mark.slow
 def test_simulate_then_recon_a_folder_in_date_order(lggs, tmp_path):
     (tmp_path / "raw").mkdir()
     lggs("simulate -o raw/b.h5 --slices 5 --subject P7 --date 2026-01-05 --coils 6 --seed 1")
@@ -109,6 +110,7 @@ def test_gadgets_and_check(lggs):
     assert "did you mean 'ImageOutput'" in lggs("gadgets imageoutpt", fails=True)
 
 
+@pytest.mark.slow
 def test_the_demo_shows_the_gain_and_uses_its_own_store(lggs, tmp_path):
     zero_filled, unguided, guided = map(float, re.findall(r"NRMSE ([\d.]+)%", lggs("demo -o shown")))
     assert guided < 0.75 * unguided < 0.3 * zero_filled

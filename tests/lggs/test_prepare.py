@@ -22,6 +22,8 @@ from lggs_core.training.recipe import Recipe
 from tests.raw_scans import simulate
 from tests.visits import MOVED, visit
 
+pytestmark = pytest.mark.slow
+
 SMALL, TALL = axial_grid(4, pixel_mm=1.6), axial_grid(3, pixel_mm=0.8)
 NAMES = "Doe-4711", "Roe-0815", "Poe-1809"
 

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
+import lggs
 from lggs_core.errors import LggsError
 from lggs_core.network import model
 from lggs_core.network.weights import GUIDED, shipped_weights
@@ -25,6 +27,15 @@ from lggs.commands import app
 for arguments in json.loads(sys.argv[1]):
     app(arguments, standalone_mode=False)
 sys.exit(", ".join({"torch", "scipy", "h5py", "ismrmrd", "matplotlib"} & sys.modules.keys()) or None)
+"""
+WARM_SCAN = """
+import sys, lggs, torch
+from pipelines.online.warm_up import warm_up
+reconstruct, pipeline = lggs.reconstruct, lggs.load_pipeline()
+warm_up(pipeline, torch.device("cpu"))
+before = set(sys.modules)
+assert reconstruct(sys.argv[1], store=sys.argv[2], pipeline=pipeline).report.guided
+sys.exit(", ".join(m for m in sys.modules.keys() - before if m.startswith(("gadgets", "lggs", "scipy"))) or None)
 """
 
 
@@ -42,6 +53,22 @@ def test_quick_commands_import_nothing_heavy():
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("The pipeline is valid") == len(SHIPPED) + 1
     assert "subject hash" in done.stdout
+
+
+def test_the_front_door_imports_a_name_only_when_it_is_used():
+    code = (
+        "import lggs, sys; print(lggs.__version__, lggs.LggsError, {'numpy', 'torch'} & sys.modules.keys())"
+    )
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert printed == f"{version('lggs')} {LggsError} set()\n"
+    assert (lggs.reconstruct, lggs.load_pipeline) == (reconstruct, load_pipeline)
+    assert all(getattr(lggs, name).__name__ == name for name in lggs.__all__)
+    assert not hasattr(lggs, "recon")
+
+
+@pytest.mark.slow
+def test_no_scan_waits_for_a_library_after_warming_up(follow_up, store_with_prior):
+    subprocess.run([sys.executable, "-c", WARM_SCAN, follow_up.path, store_with_prior], check=True)
 
 
 @pytest.mark.parametrize(

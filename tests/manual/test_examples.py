@@ -66,10 +66,17 @@ def reader(tmp_path, monkeypatch):
 
 def test_readme(reader):
     two_visits()
+    before, now = (
+        each.sample(axial_grid(MAX_SLICES, pixel_mm=PIXEL_MM)) for each in (Head(), Head(turn_deg=(0, 0, 4)))
+    )
+    np.save("january.npy", before.data)
+    np.save("july.npy", acquire(now, Protocol(n_coils=N_COILS, acceleration=4)).kspace.transpose(0, 1))
     reader.follow("README")
+    assert reader.variables["result"].report.guided
     assert "Registered prior" in Path("july.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_recon_and_report(reader):
     reader.follow("recon")
     assert reader.variables["result"].report.guided
@@ -116,6 +123,7 @@ def test_pipelines(reader, monkeypatch):
 
 
 @pytest.mark.usefixtures("in_this_process")
+@pytest.mark.slow
 def test_cohorts(reader, monkeypatch):
     def start(words, piped):
         assert words.pop() == "&"
@@ -143,6 +151,7 @@ def test_cohorts(reader, monkeypatch):
     np.testing.assert_array_equal(pixels("from-cluster/july_scan.nii.gz"), pixels("results/july_scan.nii.gz"))
 
 
+@pytest.mark.slow
 def test_evaluation(reader):
     reader.options["evaluate"] = ["--slices", 1, "--lesion-mm", 5]
     reader.follow("evaluation")
@@ -152,6 +161,7 @@ def test_evaluation(reader):
     assert errors["guided"] < errors["zero-filled"]
 
 
+@pytest.mark.slow
 def test_training(reader, monkeypatch):
     small_visit("scans/one.h5", subject="P1")
     small_visit("scans/other.h5", head=Head(seed=1), subject="P2")
@@ -165,6 +175,7 @@ def test_training(reader, monkeypatch):
     assert any(Path("runs/site/tensorboard").iterdir())
 
 
+@pytest.mark.slow
 def test_online(reader, monkeypatch, caplog):
     def serve_in_background(server):
         reader.enter_context(server)
@@ -208,7 +219,7 @@ def test_dicom(reader):
 def test_registration(reader):
     grid = heads.axial()
     scan = heads.head(grid, heads.motion((0, 0, 5), (3, 2, 0)), seed=1)
-    reader.variables |= {"prior": heads.head(grid), "preview": heads.low_res(scan)}
+    reader.variables |= {"prior": heads.head(grid), "low_res": heads.low_res(scan)}
     reader.follow("registration")
     assert reader.variables["alignment"].rotation_deg == pytest.approx(5, abs=0.5)
     assert reader.variables["guide"].shape == grid.shape

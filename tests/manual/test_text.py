@@ -92,7 +92,7 @@ def test_properties_exist():
 @each_page
 def test_python_objects_exist(page):
     for code in inline_code(PAGES[page]):
-        if re.fullmatch(r"(gadgets|lggs_core|pipelines|prior_store)(\.\w+)+", code):
+        if re.fullmatch(r"(gadgets|lggs|lggs_core|pipelines|prior_store)(\.\w+)+", code):
             pkgutil.resolve_name(code)
 
 

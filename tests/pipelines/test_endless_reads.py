@@ -1,7 +1,11 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.raw_scans import simulate
+
+pytestmark = pytest.mark.slow
 
 # The first read waits for longer than the limit, as on a slow disk. Only the second is the file's fault.
 IMPATIENT = """

@@ -34,6 +34,8 @@ from gadgets.finishing import provenance_of
 from gadgets.items import Centred, Reconstruction
 from lggs_core.volume import Volume
 
+pytestmark = pytest.mark.slow
+
 @dataclass
 class Copycat:
     """The worst of methods: it shows the prior."""

@@ -18,6 +18,8 @@ from prior_store.store import PriorStore
 from tests.raw_scans import simulate
 from tests.visits import MOVED, visit, with_separate_reference
 
+pytestmark = pytest.mark.slow
+
 EXTRAS = {f"network.{name}_series": True for name in ("unguided", "reliance", "disagreement")}
 
 

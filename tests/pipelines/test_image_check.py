@@ -78,12 +78,14 @@ def test_lines_that_no_image_explains_mark_it_and_keep_it_out_of_the_store(tmp_p
     assert (" of slice 2:" in result.report.warnings[0]) == (spoil is last_slice_moved)
 
 
+@pytest.mark.slow
 def test_a_3d_scan_is_judged_too(tmp_path):
     scan = visit(tmp_path / "scan.h5", TWO_RINGS, grid=COARSE_3D, is_3d=True)
     assert reconstruct(scan.path, pipeline=spoiled(moved)).report.is_suspect
     assert reconstruct(scan.path).report.findings == []
 
 
+@pytest.mark.slow
 def test_compressed_sensing_is_judged_too(tmp_path):
     scan = visit(tmp_path / "scan.h5", 1, grid=axial_grid(1, pixel_mm=2))
     assert reconstruct(scan.path, pipeline=spoiled(moved, "compressed-sensing")).report.is_suspect
@@ -136,6 +138,7 @@ def on_lattice(scan, offset, is_embedded):
     return scan.error(result.images[0].pixels), kinds(result.report)
 
 
+@pytest.mark.slow
 def test_separate_reference_lines_do_as_well_on_any_lattice(tmp_path):
     scan = visit(tmp_path / "full.h5", ONE_RING, grid=axial_grid(1, pixel_mm=2))
     embedded, _ = on_lattice(scan, 0, is_embedded=True)
@@ -145,6 +148,7 @@ def test_separate_reference_lines_do_as_well_on_any_lattice(tmp_path):
 
 
 @pytest.mark.parametrize("coils", [ONE_RING, TWO_RINGS])
+@pytest.mark.slow
 def test_caipi_with_separate_reference_lines_is_right_if_the_coils_differ_along_it(tmp_path, coils):
     error, severe = on_lattice(
         visit(tmp_path / "full.h5", coils, grid=COARSE_3D, is_3d=True), 1, is_embedded=False
@@ -152,7 +156,8 @@ def test_caipi_with_separate_reference_lines_is_right_if_the_coils_differ_along_
     assert (error < 0.08, severe) == ((True, set()) if coils == TWO_RINGS else (False, {"aliasing"}))
 
 
-def test_registration_previews_with_the_chains_own_network(tmp_path, monkeypatch, store_with_prior):
+@pytest.mark.slow
+def test_registration_uses_the_chains_own_network(tmp_path, monkeypatch, store_with_prior):
     scan = visit(tmp_path / "scan.h5", 7, grid=axial_grid(1, pixel_mm=2))
     with_separate_reference(scan, scan.path, scan.truth.data, acceleration=2)
     own, used, network_on = shutil.copy(UNGUIDED, tmp_path / "own.safetensors"), [], Weights.network_on
@@ -174,6 +179,7 @@ def test_a_chain_without_the_check_gets_it(tmp_path):
     assert list(Catalogue().by_text(WITHOUT_CHECK.encode())) == list(load_pipeline("lggs"))
 
 
+@pytest.mark.slow
 def test_more_calibration_lines_than_32_are_used(tmp_path):
     scan = visit(tmp_path / "scan.h5", 1, grid=axial_grid(1, pixel_mm=2), acceleration=4, acs_lines=48)
     maps = {}

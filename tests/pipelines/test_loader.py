@@ -180,6 +180,7 @@ def test_an_unknown_pipeline():
         load_pipeline("missing.xml")
 
 
+@pytest.mark.slow
 def test_a_gadget_from_a_module_beside_the_file(edited, tmp_path, first_visit):
     (tmp_path / "mine.py").write_text(PLUG_IN)
     ours, theirs = (

@@ -26,6 +26,8 @@ from tests.raw_scans import LEFT_HANDED, simulate, three_d, truth
 from tests.scan_forms import NOISE, SLAB, undersampled
 from tests.visits import visit
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<img src=x onerror=alert(1)>\"'{{7*7}}"
 ECHO_TIMES = "<sequenceParameters><TE>5</TE><TE>70</TE></sequenceParameters>"
 IMAGE = "[data-layer=image]"

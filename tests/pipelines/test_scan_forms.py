@@ -30,6 +30,11 @@ def replay(pipeline, tmp_path):
     return replay
 
 
+def each(forms):
+    """A 3D scan has a plane, and so coil maps, for every readout position."""
+    return [pytest.param(form, marks=[pytest.mark.slow] * form.startswith("3D ")) for form in forms]
+
+
 def errors(result, ripple=0.0):
     """The worst error of the images, which must share one scale."""
     found = []
@@ -41,14 +46,14 @@ def errors(result, ripple=0.0):
     return errors.max()
 
 
-@pytest.mark.parametrize("form", COMPLETE)
+@pytest.mark.parametrize("form", each(COMPLETE))
 def test_complete_scans(form, replay):
     result = replay(COMPLETE[form]())
     assert errors(result) < 0.01
     assert {image.provenance.method for image in result.images} == {"coil combination"}
 
 
-@pytest.mark.parametrize("form", UNDERSAMPLED)
+@pytest.mark.parametrize("form", each(UNDERSAMPLED))
 def test_undersampled_scans(form, replay):
     assert errors(replay(UNDERSAMPLED[form]()), RIPPLE) < 0.07  # zero filling gives 0.12 at best
 
@@ -123,6 +128,7 @@ VARIED = {
 
 
 @pytest.mark.parametrize("form", VARIED)
+@pytest.mark.slow
 def test_order_block_size_coil_order_and_scale_do_not_matter(form, pipeline, tmp_path):
     def pixels(scan, block_size):
         context = make_context(parse_header(scan.xml), tmp_path / "store", None, "cpu")

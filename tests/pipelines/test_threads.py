@@ -1,6 +1,9 @@
+import pytest
 import torch
 
 from pipelines.api import reconstruct
+
+pytestmark = pytest.mark.slow
 
 
 def test_pixels_do_not_depend_on_the_number_of_threads(follow_up, store_with_prior):

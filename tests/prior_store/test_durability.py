@@ -40,6 +40,7 @@ def at_each_system_call(action):
     sys.setprofile(watch)
 
 
+@pytest.mark.slow
 def test_a_writer_killed_at_random_points_loses_and_tears_nothing(tmp_path):
     calls = itertools.count()
     PriorStore(tmp_path / "warm").add("P1", make_exam())

@@ -17,6 +17,8 @@ from prior_store.store import PriorStore
 from tests.lggs.cohort.trap import survey_impatiently
 from tests.lggs.command import run_lggs
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def cohort(tmp_path_factory):

@@ -4,9 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 from lggs_core.network.weights import load_weights
+
+pytestmark = pytest.mark.slow
 
 RECIPE = """
 network: {n_layers: 2, n_filters: 4, n_guides: 0}

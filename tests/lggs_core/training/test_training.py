@@ -30,6 +30,7 @@ def recipe(folder, **changes):
     return read_recipe(folder / "recipe.yaml")
 
 
+@pytest.mark.slow
 def test_training_lowers_the_error_on_another_person(data, tmp_path, monkeypatch):
     monkeypatch.setattr("lggs_core.training.loop.N_CHECKPOINTS", 8)  # validation is most of the work
     weights = train(

@@ -25,9 +25,9 @@ def with_property(classname, key, value, xml=XML):
     return xml.replace(tag, f'{tag}<property name="{key}" value="{value}"/>').encode()
 
 
-def shortened(xml):
-    """Another chain than any shipped one."""
-    return xml.replace(b"<gadget><name>slabs</name><classname>SlabJoining</classname></gadget>", b"")
+def rearranged(xml):
+    """Another chain than any shipped one, of this release or an earlier."""
+    return xml.replace(b"<name>slabs</name>", b"<name>joining</name>")
 
 
 @pytest.mark.parametrize("shipped", SHIPPED)
@@ -36,6 +36,34 @@ def test_every_shipped_file_is_known_by_name_and_by_text(shipped):
     pipeline = catalogue.by_name(f"{shipped}.xml")
     assert pipeline == load_pipeline(shipped)
     assert catalogue.by_text(xml.encode()) is catalogue.by_text(inner_config(xml).encode()) is pipeline
+
+
+@pytest.mark.parametrize("any_chain", [False, True])
+@pytest.mark.parametrize("shipped", SHIPPED)
+def test_a_copy_of_a_shipped_file_outlives_its_changes(shipped, any_chain, tmp_path, monkeypatch):
+    copy = shutil.copy(SHIPPED[shipped], tmp_path / "copy.xml")
+    new_gadget = "<gadget><name>new</name><classname>CoilCompression</classname></gadget><gadget><name>acs"
+    for name, path in SHIPPED.items():
+        xml = path.read_text().replace("<gadget><name>acs", new_gadget)
+        (tmp_path / path.name).write_bytes(with_property("AcsExtraction", "max_lines", 40, xml))
+        monkeypatch.setitem(SHIPPED, name, tmp_path / path.name)
+    catalogue = Catalogue([shipped], any_chain=any_chain)
+    assert "new" in catalogue.by_name(shipped)
+    assert catalogue.by_text(copy.read_bytes()) == load_pipeline(copy)
+    with pytest.raises(LggsError, match="unless the operator allows"):
+        catalogue.by_text(with_property(*GUARDED[3], copy.read_text()))
+
+
+def test_only_an_offered_and_shipped_pipeline_may_lack_gadgets(tmp_path):
+    for other in ("unguided", "paper"):
+        with pytest.raises(LggsError, match="other gadgets"):
+            Catalogue(["lggs"]).by_text(SHIPPED[other].read_bytes())
+    without = XML.replace(
+        "<gadget><name>slabs</name><classname>SlabJoining</classname></gadget>", ""
+    ).encode()
+    assert "slabs" not in Catalogue(["lggs"]).by_text(without)
+    with pytest.raises(LggsError, match="other gadgets"):
+        Catalogue([str(shutil.copy(SHIPPED["lggs"], tmp_path / "site.xml"))]).by_text(without)
 
 
 def test_a_name_is_never_a_path(catalogue):
@@ -67,7 +95,7 @@ def test_one_clients_setting_never_reaches_the_next(catalogue):
 def test_no_peer_names_a_path_or_a_module(any_chain, tmp_path, monkeypatch):
     catalogue = Catalogue(allowed=["LggsReconstruction.guided_weights"], any_chain=any_chain)
     xml = with_property("LggsReconstruction", "guided_weights", GUIDED)
-    for each in (xml, shortened(xml)):
+    for each in (xml, rearranged(xml)):
         with pytest.raises(LggsError, match=r"is a path|other gadgets"):
             catalogue.by_text(each)
     with pytest.raises(LggsError, match="is a path"):
@@ -84,11 +112,11 @@ def test_no_peer_names_a_path_or_a_module(any_chain, tmp_path, monkeypatch):
 
 def test_the_gadgetron_that_started_us_may_rearrange_and_tune_but_no_more():
     catalogue = Catalogue(any_chain=True)
-    pipeline = catalogue.by_text(shortened(with_property("KSpaceAssembly", "fourier_sign", "opposite")))
+    pipeline = catalogue.by_text(rearranged(with_property("KSpaceAssembly", "fourier_sign", "opposite")))
     assert ("slabs" in pipeline, pipeline["assembly"].fourier_sign) == (False, "opposite")
     for guarded in GUARDED:
         with pytest.raises(LggsError, match="unless the operator allows"):
-            catalogue.by_text(shortened(with_property(*guarded)))
+            catalogue.by_text(rearranged(with_property(*guarded)))
 
 
 def test_a_peer_cannot_drop_the_sites_settings(tmp_path):

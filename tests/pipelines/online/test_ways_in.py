@@ -29,6 +29,8 @@ from tests.pipelines.online import peers
 from tests.pipelines.online.peers import CLOSE, PATIENCE_S, inner_config, readouts, serving, sized, whole
 from tests.raw_scans import RawScan, simulate
 
+pytestmark = pytest.mark.slow
+
 LGGS = [sys.executable, "-m", "lggs"]
 
 
