@@ -1,6 +1,7 @@
 """Receiver noise. A variance here is complex: the sum of those of the real and imaginary parts."""
 
 import math
+from collections import Counter
 
 import torch
 from torch import Tensor
@@ -22,6 +23,30 @@ def without_spikes(noise: Tensor) -> Tensor:
     """The samples of a noise line (coil, sample) that are not far above the rest."""
     power = torch.view_as_real(noise).double().square().sum((0, 2))
     return noise[:, power <= SPIKE * power[power > 0].median()]
+
+
+class RunningCovariance:
+    """Of noise lines, without spikes, and without lines far louder than most, which hold signal."""
+
+    def __init__(self) -> None:
+        # By octave of power, since keeping each line would have no bound.
+        self._products: dict[int, Tensor] = {}
+        self._n_samples: Counter[int] = Counter()
+
+    def add(self, line: Tensor) -> None:
+        """`line` is (coil, sample)."""
+        own = covariance(samples := without_spikes(line))
+        octave = math.frexp(own.trace().real)[1]
+        self._products[octave] = self._products.get(octave, 0) + own * samples.shape[1]
+        self._n_samples[octave] += samples.shape[1]
+
+    def result(self) -> tuple[Tensor, int]:
+        """The covariance and the samples of the lines up to an octave above the lower quartile's."""
+        octaves = sorted(self._products)
+        counts = torch.tensor([self._n_samples[octave] for octave in octaves]).cumsum(0)
+        quartile = octaves[int((4 * counts < counts[-1]).sum())]
+        kept = [self._products[octave] for octave in octaves if octave <= quartile + 1]
+        return torch.stack(kept).sum(0) / (n_samples := int(counts[len(kept) - 1])), n_samples
 
 
 def whitening_matrix(covariance: Tensor, n_samples: float = math.inf) -> Tensor:

@@ -1,23 +1,21 @@
 """A scan's noise lines, and what they say about the noise of its imaging lines."""
 
-import math
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from gadgets.items import Readouts
 from gadgets.scan import flags, limits
 from gadgets.scan.header import Header
 from lggs_core.errors import LggsError
-from lggs_core.noise import covariance, without_spikes
+from lggs_core.noise import RunningCovariance
 
 DEFAULT_NOISE_BANDWIDTH = 0.793
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class NoiseScan:
     covariance: Tensor
     """(coil, coil), complex128."""
@@ -37,57 +35,32 @@ class NoiseScan:
 
 
 class NoiseCollector:
-    """It leaves out spikes, and lines far louder than most, which hold signal."""
-
     def __init__(self, header: Header) -> None:
         stated = header.noise_bandwidth or 0
         self._bandwidth = stated if 0 < stated <= 2 else DEFAULT_NOISE_BANDWIDTH
-        # By coils and dwell time, then by octave of power, since keeping each line would have no bound.
-        self._sums: dict[tuple[int, float], dict[int, _Sum]] = defaultdict(lambda: defaultdict(_Sum))
+        self._by_coils_and_dwell: dict[tuple[int, float], RunningCovariance] = defaultdict(RunningCovariance)
 
     def add(self, block: Readouts) -> None:
         is_noise = flags.has(block.headers, flags.NOISE)
         dwells_us = _dwells_us(block.headers)
         for dwell_us in np.unique(dwells_us[is_noise]):
             noise = block.data[is_noise & (dwells_us == dwell_us)]
-            n_coils = noise.shape[1]
-            limits.check_coils(n_coils)
+            limits.check_coils(n_coils := noise.shape[1])
             if not noise.isfinite().all():
                 raise LggsError("the noise readouts contain NaN or Inf")
             for line in noise[noise.flatten(1).any(1)]:  # singly, so that rounding is the same in any block
-                samples = without_spikes(line)
-                own = covariance(samples)
-                total = self._sums[n_coils, float(dwell_us)][math.frexp(own.trace().real)[1]]
-                total.products = total.products + own * samples.shape[1]
-                total.n_samples += samples.shape[1]
+                self._by_coils_and_dwell[n_coils, float(dwell_us)].add(line)
 
     def result(self, n_coils: int | None = None) -> NoiseScan | None:
         """From the commonest kind of noise line with that many coils, or with the most. None if all zero."""
-        kinds = {kind: _quiet(sums) for kind, sums in self._sums.items() if n_coils in (None, kind[0])}
-        if not kinds:
-            return None
-        kind = max(kinds, key=lambda kind: (kind[0], kinds[kind].n_samples, kind[1]))
-        return NoiseScan(
-            covariance=kinds[kind].products / kinds[kind].n_samples,
-            n_samples=kinds[kind].n_samples,
-            dwell_us=kind[1],
-            bandwidth=self._bandwidth,
+        found = [
+            NoiseScan(*running.result(), dwell_us, self._bandwidth)
+            for (n, dwell_us), running in self._by_coils_and_dwell.items()
+            if n_coils in (None, n)
+        ]
+        return max(
+            found, key=lambda each: (len(each.covariance), each.n_samples, each.dwell_us), default=None
         )
-
-
-@dataclass
-class _Sum:
-    products: Tensor = field(default_factory=lambda: torch.tensor(0))
-    n_samples: int = 0
-
-
-def _quiet(by_octave: dict[int, _Sum]) -> _Sum:
-    """The total of the lines up to an octave above the lower quartile's."""
-    octaves = sorted(by_octave)
-    counts = np.cumsum([by_octave[octave].n_samples for octave in octaves])
-    quartile = octaves[np.searchsorted(counts, counts[-1] / 4)]
-    kept = [by_octave[octave] for octave in octaves if octave <= quartile + 1]
-    return _Sum(torch.stack([each.products for each in kept]).sum(0), sum(each.n_samples for each in kept))
 
 
 def imaging_dwell_us(headers: np.ndarray) -> float:

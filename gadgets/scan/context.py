@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
 from gadgets.scan.delivery import Delivery
-from gadgets.scan.fingerprint import Fingerprint
 from gadgets.scan.report import Report
 from lggs_core.cache import Cache
+from prior_store.fingerprint import Fingerprint
 
 if TYPE_CHECKING:
     import torch

@@ -64,6 +64,7 @@ def train(
     """Train into the folder `output`, or go on from its checkpoint, and return the weights' path.
 
     Under `torchrun` each process draws examples of its own, and the first validates, writes and logs.
+    A resumed run draws new examples, and may have another number of processes.
     """
     device = ranks.join(device)
     torch.manual_seed(recipe.seed)

@@ -40,7 +40,8 @@ class Recipe(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     """Files that match here are kept out of training, and so are all prepared files of their patients."""
 
     start_from: Path | None = None
-    """Weights to begin with: `guided`, `unguided` or a file. Parts that do not fit start anew."""
+    """Weights to begin with: `guided`, `unguided` or a file relative to the recipe.
+    Parts that do not fit start anew."""
 
     steps: PositiveInt = 2000
     minutes: PositiveFloat | None = None
@@ -62,6 +63,8 @@ class Recipe(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     """Of the filters. All else learns by Adam."""
 
     schedule: Literal["trapezoid", "cosine"] = "trapezoid"
+    """The trapezoid is a quick rise, a plateau, and a straight fall over the last four fifths."""
+
     learning_rate: PositiveFloat = 2e-3
     final_learning_rate: NonNegativeFloat = 0
     scalar_rate: PositiveFloat = 5

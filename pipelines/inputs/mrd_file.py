@@ -14,12 +14,12 @@ from ismrmrd.hdf5 import acquisition_header_dtype
 from numpy.lib.recfunctions import require_fields
 
 from gadgets.items import Readouts
-from gadgets.scan.fingerprint import Fingerprint
 from gadgets.scan.flags import refuse_compressed
 from gadgets.scan.header import Header, parse_header
 from lggs_core.errors import LggsError
 from pipelines.inputs.adjustment import without_adjustment_lines
 from pipelines.inputs.endless_reads import reading
+from prior_store.fingerprint import Fingerprint
 
 BLOCK_SIZE = 128
 

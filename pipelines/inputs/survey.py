@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gadgets.scan.fingerprint import Fingerprint
 from gadgets.scan.flags import is_line
 from gadgets.scan.header import Header
+from prior_store.fingerprint import Fingerprint
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,8 @@ reconstruct, pipeline = lggs.reconstruct, lggs.load_pipeline()
 warm_up(pipeline, torch.device("cpu"))
 before = set(sys.modules)
 assert reconstruct(sys.argv[1], store=sys.argv[2], pipeline=pipeline).report.guided
-sys.exit(", ".join(m for m in sys.modules.keys() - before if m.startswith(("gadgets", "lggs", "scipy"))) or None)
+late = [name for name in sys.modules.keys() - before if name.startswith(("gadgets", "lggs", "scipy"))]
+sys.exit(", ".join(late) or None)
 """
 
 
