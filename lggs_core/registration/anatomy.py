@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from lggs_core.geometry import Grid
-from lggs_core.registration.alignment import Alignment
-from lggs_core.registration.rigid import best_motion
+from lggs_core.registration.rigid import Alignment, best_motion
 from lggs_core.registration.texture import blur, texture
 from lggs_core.registration.views import FINE_MM, View, magnitude, prior_view, scan_view
 from lggs_core.volume import LowResImage, Volume

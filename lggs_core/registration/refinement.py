@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from lggs_core.geometry import Grid
 from lggs_core.registration.transforms import rotation, translation
-from lggs_core.volume import Volume
+from lggs_core.registration.views import View
 
 OUTLIER = 0.7
 """The difference in texture at which a point counts half, so that a lesion or a moved jaw pulls little."""
@@ -39,16 +39,17 @@ def sample_points(mask: Tensor, n_points: int) -> Tensor:
     return index[np.sort(np.random.default_rng(0).choice(len(index), n_points, replace=False))]
 
 
-def descend(moving: Volume, valid: Tensor, fixed: Volume, index: Tensor, starts: np.ndarray) -> Fits:
+def descend(moving: View, fixed: View, starts: np.ndarray, n_points: int) -> Fits:
     """Minimise Σ ρ(fixed(p) − moving(T p)) over rigid T from each of `starts` (start, 4, 4); ρ is Cauchy's.
 
-    The sum is over the voxels p of `fixed` at `index` (point, 3) that land where `moving` is `valid`.
+    The sum is over those of `n_points` voxels p in the head of `fixed` that land where `moving` is valid.
     """
+    index = sample_points(fixed.head, n_points)
     positions_mm = fixed.grid.position_mm(index.numpy())
     centre_mm = positions_mm.mean(0)
     arms = torch.from_numpy(positions_mm - centre_mm).float().T  # (3, point)
-    target = fixed.data[*index.T]
-    fields = torch.cat([moving.data[None], valid[None], _gradient(moving)])
+    target = fixed.image[*index.T]
+    fields = torch.cat([moving.image[None], moving.valid[None], _gradient(moving)])
 
     transforms = starts
     for _ in range(N_STEPS):
@@ -67,11 +68,11 @@ def descend(moving: Volume, valid: Tensor, fixed: Volume, index: Tensor, starts:
     return Fits(transforms, correlation.numpy(), inside.mean(1).numpy())
 
 
-def _gradient(volume: Volume) -> Tensor:
+def _gradient(view: View) -> Tensor:
     """(3, z, y, x): the slope per millimetre along L, P and S; zero across a single slice."""
-    data = volume.data
+    data = view.image
     per_voxel = [torch.gradient(data, dim=i)[0] if n > 1 else data * 0 for i, n in enumerate(data.shape)]
-    to_lps = torch.from_numpy(np.linalg.inv(volume.grid.steps_mm)).float()
+    to_lps = torch.from_numpy(np.linalg.inv(view.grid.steps_mm)).float()
     return torch.tensordot(to_lps, torch.stack(per_voxel), dims=1)
 
 

@@ -25,6 +25,7 @@ def resample(prior: Volume, grid: Grid, transform: np.ndarray) -> tuple[Tensor, 
 
     `transform` (4, 4) takes the grid's LPS millimetres to the prior's. Detail finer than the grid is cut off
     in plane, as k-space cuts it off, and averaged across a slice. Voxels that are not finite count as zero.
+    Slices are taken to be as thick as their spacing. A magnitude prior can ring slightly below zero.
     """
     valid = reach(prior.grid, grid, transform)
     return interpolate(prior, grid, transform).masked_fill_(~valid, 0), valid

@@ -1,13 +1,17 @@
 """Rigid registration: search for the shift, descend from the best candidates, and polish the winner."""
 
+from dataclasses import dataclass, replace
+from typing import Self
+
 import numpy as np
 import torch
 
-from lggs_core.registration.alignment import Alignment
-from lggs_core.registration.refinement import Fits, descend, sample_points
+from lggs_core.geometry import Grid
+from lggs_core.registration.refinement import Fits, descend
+from lggs_core.registration.resampling import reach
 from lggs_core.registration.search import best_shifts, trust
 from lggs_core.registration.texture import blur, texture
-from lggs_core.registration.transforms import aligned_grids, rotation, translation
+from lggs_core.registration.transforms import aligned_grids, angle_deg, apply, rotation, translation
 from lggs_core.registration.views import (
     FINE_MM,
     View,
@@ -24,6 +28,32 @@ COARSE_MM = 6.0
 N_PEAKS = 4
 TURN_RAD = np.radians(10)
 """Each peak of the search is also tried turned this far, both ways about each axis."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Alignment:
+    """The result of a registration."""
+
+    transform: np.ndarray
+    """(4, 4): from the scan's LPS millimetres to the prior's. Always rigid, never a mirror."""
+
+    rotation_deg: float
+    shift_mm: float
+    """How far the scan's centre moves."""
+
+    coverage: float
+    """The share of the scan's foreground that the prior reaches."""
+
+    @classmethod
+    def of(cls, transform: np.ndarray, prior: Grid, scan: View) -> Self:
+        centre_mm, head = scan.grid.centre_mm, scan.head
+        reached = reach(prior, scan.grid, transform) & head
+        return cls(
+            transform=transform,
+            rotation_deg=angle_deg(transform),
+            shift_mm=float(np.linalg.norm(apply(transform, centre_mm) - centre_mm)),
+            coverage=int(reached.count_nonzero()) / max(1, int(head.count_nonzero())),
+        )
 
 
 def register(prior: Volume, scan: LowResImage) -> Alignment:
@@ -55,10 +85,10 @@ def best_motion(prior: Volume, image: Volume, scan: LowResImage) -> np.ndarray:
 def _explore(prior: Volume, view: View, scan: LowResImage, start: np.ndarray, turns_rad: np.ndarray) -> Fits:
     """The best whole-voxel shifts from `start`, each turned by all of `turns_rad` (turn, 3) and refined."""
     seen = prior_view(prior, scan, enclosing(prior.grid, view.grid, start), start)
-    textures = _texture(seen, scale_mm=12), _texture(view, scale_mm=12)
-    shifts = translation(best_shifts(seen, view, textures[0].data, textures[1].data, N_PEAKS))
+    seen, view = _textured(seen, scale_mm=12), _textured(view, scale_mm=12)
+    shifts = translation(best_shifts(seen, view, N_PEAKS))
     turns = rotation(turns_rad, view.grid.position_mm(view.head.nonzero().numpy()).mean(0))
-    fits = _fit(prior, (seen, view), textures, (shifts[:, None] @ turns).reshape(-1, 4, 4), n_points=1000)
+    fits = _fit(prior, seen, view, (shifts[:, None] @ turns).reshape(-1, 4, 4), n_points=1000)
     return fits._replace(transforms=start @ fits.transforms)
 
 
@@ -66,26 +96,18 @@ def _polish(prior: Volume, view: View, scan: LowResImage, transform: np.ndarray)
     is_slice = 1 in prior.grid.shape
     grid = enclosing(prior.grid, view.grid, transform) if is_slice else padded(view.grid, (3, 0, 0))
     seen = prior_view(prior, scan, grid, transform)
-    textures = _texture(seen, scale_mm=5), _texture(view, scale_mm=5)
-    return transform @ _fit(prior, (seen, view), textures, np.eye(4)[None], n_points=20_000).transforms[0]
+    seen, view = _textured(seen, scale_mm=5), _textured(view, scale_mm=5)
+    return transform @ _fit(prior, seen, view, np.eye(4)[None], n_points=20_000).transforms[0]
 
 
-def _fit(
-    prior: Volume,
-    views: tuple[View, View],
-    textures: tuple[Volume, Volume],
-    starts: np.ndarray,
-    n_points: int,
-) -> Fits:
+def _fit(prior: Volume, seen: View, view: View, starts: np.ndarray, n_points: int) -> Fits:
     """Move the scan's points through the prior; but a lone slice has no depth, so its points move instead."""
-    (seen, view), (prior_texture, scan_texture) = views, textures
     if 1 not in prior.grid.shape or not seen.head.any():
-        return descend(prior_texture, seen.valid, scan_texture, sample_points(view.head, n_points), starts)
-    index = sample_points(seen.head, n_points)
-    fits = descend(scan_texture, view.valid, prior_texture, index, np.linalg.inv(starts))
+        return descend(seen, view, starts, n_points)
+    fits = descend(view, seen, np.linalg.inv(starts), n_points)
     return fits._replace(transforms=np.linalg.inv(fits.transforms))
 
 
-def _texture(view: View, scale_mm: float) -> Volume:
+def _textured(view: View, scale_mm: float) -> View:
     smooth = blur(view.image, view.grid, view.grid.spacing_mm[1:].min() / 2)
-    return Volume(texture(smooth, view.grid, scale_mm), view.grid)
+    return replace(view, image=texture(smooth, view.grid, scale_mm))

@@ -11,13 +11,12 @@ RANGE_MM = 100.0
 """How far the search goes along each axis."""
 
 
-def best_shifts(prior: View, scan: View, prior_image: Tensor, scan_image: Tensor, n_peaks: int) -> np.ndarray:
+def best_shifts(prior: View, scan: View, n_peaks: int) -> np.ndarray:
     """(peak, 3), best first: the shifts in millimetres that take the scan to where the prior matches it.
 
-    The images are what is compared, each on its view's grid. If nothing within range overlaps, the only
-    shift is zero.
+    If nothing within range overlaps, the only shift is zero.
     """
-    merit = _merit(prior, scan, prior_image, scan_image)
+    merit = _merit(prior, scan)
     origin_mm = prior.grid.position_mm([0, 0, 0]) - scan.grid.position_mm(np.array(scan.grid.shape) - 1)
     origin = origin_mm @ np.linalg.inv(scan.grid.steps_mm)
     for axis, spacing_mm in enumerate(scan.grid.spacing_mm):
@@ -30,7 +29,7 @@ def best_shifts(prior: View, scan: View, prior_image: Tensor, scan_image: Tensor
     return origin_mm + peaks[best].numpy() @ scan.grid.steps_mm
 
 
-def _merit(prior: View, scan: View, prior_image: Tensor, scan_image: Tensor) -> Tensor:
+def _merit(prior: View, scan: View) -> Tensor:
     """Pearson's correlation over the overlap, discounted where little of the two heads overlaps.
 
     Index i is the shift that puts the scan's last voxel on the prior's voxel i.
@@ -38,22 +37,21 @@ def _merit(prior: View, scan: View, prior_image: Tensor, scan_image: Tensor) -> 
     full = [p + s - 1 for p, s in zip(prior.grid.shape, scan.grid.shape, strict=True)]
     size = [-(-n // 8) * 8 for n in full]
 
-    def spectra(view: View, image: Tensor, flip: tuple[int, ...]) -> list[Tensor]:
-        terms = view.valid, image, image.square(), view.head
+    def spectra(view: View, flip: tuple[int, ...]) -> list[Tensor]:
+        terms = view.valid, view.image, view.image.square(), view.head
         return [torch.fft.rfftn((term * view.valid).float().flip(flip), size) for term in terms]
 
     def total(first: Tensor, second: Tensor) -> Tensor:
         return torch.fft.irfftn(first * second, size)[*map(slice, full)]
 
-    in_p, p, pp, head_p = spectra(prior, prior_image, ())
-    in_s, s, ss, head_s = spectra(scan, scan_image, (0, 1, 2))
+    in_p, p, pp, head_p = spectra(prior, ())
+    in_s, s, ss, head_s = spectra(scan, (0, 1, 2))
     n, sum_p, sum_s = total(in_p, in_s).clamp(min=1), total(p, in_s), total(in_p, s)
     covariance = total(p, s) - sum_p * sum_s / n
     variances = (total(pp, in_s) - sum_p**2 / n) * (total(in_p, ss) - sum_s**2 / n)
     overlap = total(head_p, head_s)
-    return (
-        covariance / variances.clamp(min=1e-6).sqrt() * trust(overlap) * (overlap > 0.5 + 0.1 * overlap.max())
-    )
+    correlation = covariance / variances.clamp(min=1e-6).sqrt()
+    return correlation * trust(overlap) * (overlap > 0.5 + 0.1 * overlap.max())
 
 
 def trust(overlap: Tensor) -> Tensor:

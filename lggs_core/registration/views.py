@@ -16,23 +16,24 @@ from lggs_core.volume import LowResImage, Volume
 FINE_MM = 2.0
 """The finest voxels on which visits are compared. Finer ones cost time and add mostly noise."""
 
+AIR = 0.25
+"""The magnitude, relative to tissue, up to which a voxel lies outside the head."""
+
 
 @dataclass(frozen=True, eq=False)
 class View:
     """A visit on a lattice that is parallel to the scan's."""
 
     image: Tensor
-    """(z, y, x): the magnitude, about one in tissue."""
+    """(z, y, x): the magnitude, about one in tissue, or its texture."""
 
     valid: Tensor
     """(z, y, x), bool: where it was measured."""
 
-    grid: Grid
+    head: Tensor
+    """(z, y, x), bool: where it was measured and is brighter than air."""
 
-    @property
-    def head(self) -> Tensor:
-        """(z, y, x), bool: what is brighter than air."""
-        return self.valid & (self.image > 0.25)
+    grid: Grid
 
 
 def magnitude(volume: Volume, resolution_mm: float = 0) -> Volume:
@@ -60,7 +61,7 @@ def coarsened(volume: Volume, resolution_mm: float) -> Volume:
 
 def scan_view(image: Volume) -> View:
     """A `magnitude` as it is."""
-    return View(image.data, torch.ones(image.grid.shape, dtype=torch.bool), image.grid)
+    return View(image.data, torch.ones(image.grid.shape, dtype=torch.bool), image.data > AIR, image.grid)
 
 
 def prior_view(prior: Volume, scan: LowResImage, grid: Grid, transform: np.ndarray) -> View:
@@ -70,7 +71,8 @@ def prior_view(prior: Volume, scan: LowResImage, grid: Grid, transform: np.ndarr
         if not (window == 1).all():
             step = grid.spacing_mm[axis] / scan.volume.grid.spacing_mm[axis]
             image = _low_pass(image, axis, window, step)
-    return View(image.abs(), reach(prior.grid, grid, transform), grid)
+    image, valid = image.abs(), reach(prior.grid, grid, transform)
+    return View(image, valid, valid & (image > AIR), grid)
 
 
 def padded(grid: Grid, margin: ArrayLike) -> Grid:

@@ -6,19 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lggs_core.registration.alignment import Alignment
 from lggs_core.registration.refinement import sample_points
+from lggs_core.registration.rigid import Alignment
 from lggs_core.registration.search import best_shifts
 from lggs_core.registration.transforms import aligned_grids, translation
-from lggs_core.registration.views import (
-    View,
-    coarsened,
-    enclosing,
-    magnitude,
-    padded,
-    prior_view,
-    scan_view,
-)
+from lggs_core.registration.views import View, coarsened, enclosing, magnitude, padded, prior_view, scan_view
 from lggs_core.volume import LowResImage, Volume
 
 SEARCH_MM = 4.0
@@ -31,13 +23,16 @@ NEIGHBOURS = torch.tensor(list(product((0, -1, 1), repeat=3)))
 
 
 def register_voxel_grids(prior: Volume, scan: LowResImage) -> Alignment:
-    """The whole-voxel shift that maximises the correlation of the low-resolution magnitudes."""
+    """The whole-voxel shift that maximises the correlation of the low-resolution magnitudes.
+
+    The rotation that it leaves lowers the match score, so judge identity from the alignment of `register`.
+    """
     prior, image, grid = magnitude(prior), magnitude(scan.volume), scan.volume.grid
     start = aligned_grids(prior.grid, grid)
 
     coarse = scan_view(coarsened(image, SEARCH_MM))
     seen = prior_view(prior, scan, enclosing(prior.grid, coarse.grid, start), start)
-    (shift_mm,) = best_shifts(seen, coarse, seen.image, coarse.image, n_peaks=1)
+    (shift_mm,) = best_shifts(seen, coarse, n_peaks=1)
     transform = start @ translation(np.round(shift_mm @ np.linalg.inv(grid.steps_mm)) @ grid.steps_mm)
 
     margin = np.ceil(MARGIN_MM / grid.spacing_mm).astype(int)
