@@ -1,7 +1,6 @@
 """Saving a server's slices, in the formats and with the provenance that a replay of the file would give."""
 
 import json
-from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from gadgets.scan.report import PriorUse, Provenance
 from lggs_core.errors import LggsError
 from lggs_core.geometry import Grid
 from pipelines.api import make_context
+from pipelines.inputs.listing import grouped
 from pipelines.inputs.mrd_file import RawFile
 from pipelines.outputs.files import replacing, with_all_findings, write_images
 from pipelines.outputs.mrd import describe, write_messages
@@ -35,9 +35,8 @@ def save_received(
 
 
 def _save_messages(messages: list[ismrmrd.Image], path: Path, context: Context) -> None:
-    if len({(m.image_series_index, m.data.shape, m.data_type) for m in messages}) > len(
-        {m.image_series_index for m in messages}
-    ):
+    all_series = grouped(messages, lambda each: each.image_series_index)
+    if any(len({(each.data.shape, each.data_type) for each in series}) > 1 for series in all_series):
         raise LggsError("the server mixed shapes or types in one series, which ISMRMRD files cannot hold")
     with suppress(LggsError):  # another program's images are saved as they came
         images = with_all_findings(as_volumes(messages), context)
@@ -64,10 +63,7 @@ def as_volumes(messages: list[ismrmrd.Image]) -> list[Image]:
 
 
 def _by_volume(messages: list[ismrmrd.Image]) -> list[list[ismrmrd.Image]]:
-    volumes: dict[tuple[object, ...], list[ismrmrd.Image]] = defaultdict(list)
-    for each in messages:
-        volumes[each.image_series_index, each.repetition, each.contrast, each.phase, each.set].append(each)
-    return list(volumes.values())
+    return grouped(messages, lambda m: (m.image_series_index, m.repetition, m.contrast, m.phase, m.set))
 
 
 def _findings(message: ismrmrd.Image) -> tuple[Finding, ...]:

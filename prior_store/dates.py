@@ -36,6 +36,20 @@ def read_date(text: str | None) -> dt.date | None:
     return usable_date(first)
 
 
+def stated_date(texts: list[str | None], given: dt.date | None = None) -> dt.date | None:
+    """The first of an image's dates that is clear. If all are unclear, the user must have `given` one."""
+    problem = None
+    for text in texts:
+        try:
+            if date := read_date(text):
+                return date
+        except LggsError as error:
+            problem = problem or error
+    if problem and not given:
+        raise LggsError(f"its date {problem}, after --date")
+    return given if problem else None
+
+
 def read_dates(cells: dict[int, str]) -> dict[int, dt.date]:
     """A spreadsheet's column, by line. 01/02/2026 needs a 13/02/2026 to show where the day stands."""
     orders = ORDERS

@@ -11,7 +11,7 @@ from pydantic import PlainSerializer, PlainValidator
 
 from lggs_core.geometry import Grid
 from prior_store.contrast import Contrast
-from prior_store.identity import Identity
+from prior_store.identity import Identity, Patient
 
 NOT_YET = dt.datetime.max.replace(tzinfo=dt.UTC)
 
@@ -88,6 +88,20 @@ class Exam:
     @property
     def grid(self) -> Grid:
         return self.info.grid
+
+
+@dataclass(frozen=True)
+class Found:
+    """What an import finds, before it is stored."""
+
+    label: str
+    exam: Exam
+    patient: Patient
+
+
+def content_hash(image: np.ndarray, grid: Grid) -> str:
+    """Stands in for the fingerprint, so that a second import adds nothing, even under new UIDs."""
+    return hashlib.sha256(image.tobytes() + grid.affine.tobytes()).hexdigest()[:32]
 
 
 def visit_hashes(*uids: str | None) -> tuple[str, ...]:

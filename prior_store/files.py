@@ -1,10 +1,13 @@
-"""Private files that appear whole or not at all, and survive a power cut once they have."""
+"""Files that appear whole or not at all. Those of `publish` are private, and survive a power cut."""
 
 import os
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from lggs_core.errors import LggsError
 
 UNFINISHED = ".part"
 _ABANDONED_AFTER_S = 24 * 3600
@@ -26,6 +29,22 @@ def publish(path: Path, content: bytes, *, replace: bool = False) -> bool:
         Path(temporary).unlink(missing_ok=True)
     sync_folder(path.parent)
     return True
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """A place to write, which becomes `path` on success. It replaces a file, or fills an empty folder."""
+    path = path.resolve()
+    try:
+        with tempfile.TemporaryDirectory(prefix=".lggs-", dir=path.parent) as scratch:
+            yield (made := Path(scratch, path.name))
+            if made.is_dir() and path.is_dir() and not any(path.iterdir()):
+                for file in made.iterdir():  # it may be someone's working folder
+                    file.replace(path / file.name)
+            else:
+                made.replace(path)
+    except OSError as error:
+        raise LggsError(f"cannot write {path}: {error.strerror}") from error
 
 
 def make_private_folder(folder: Path) -> None:

@@ -1,10 +1,11 @@
-"""What, beside their ids, tells two people apart."""
+"""What tells two people apart."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import Self
 
 from prior_store.dates import readings
+from prior_store.subjects import usable_subject
 
 _SEXES = {"m": "M", "male": "M", "f": "F", "female": "F", "w": "F"}
 
@@ -29,9 +30,6 @@ class Identity:
             sex=_SEXES.get((sex or "").strip().lower()),
         )
 
-    def hashed(self, digest: Callable[[str], str]) -> Self:
-        return type(self)(**{name: value and digest(value) for name, value in vars(self).items()})
-
     def difference(self, other: Self) -> str | None:
         """What shows that these are two people, or None if nothing known does."""
         pairs = (
@@ -40,3 +38,24 @@ class Identity:
             ("sex", {self.sex, other.sex}),
         )
         return next((name for name, values in pairs if len(values - {None}) > 1), None)
+
+
+@dataclass(frozen=True)
+class Patient:
+    """Only for telling people apart; never shown, and stored only as keyed hashes."""
+
+    id: str | None = field(default=None, repr=False)
+    name: str | None = field(default=None, repr=False)
+    birth_date: str | None = field(default=None, repr=False)
+    sex: str | None = field(default=None, repr=False)
+
+    @property
+    def identity(self) -> Identity:
+        return Identity.read(self.birth_date, self.sex)
+
+
+def is_one_person(patients: list[Patient]) -> bool:
+    ids = {usable_subject(patient.id) for patient in patients}
+    names = {usable_subject((patient.name or "").rstrip("^").casefold()) for patient in patients}
+    pairs = combinations({patient.identity for patient in patients}, 2)
+    return len(ids - {None}) <= 1 and len(names - {None}) <= 1 and not any(a.difference(b) for a, b in pairs)

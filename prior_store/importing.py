@@ -7,10 +7,9 @@ from pathlib import Path
 
 from lggs_core.errors import LggsError
 from prior_store.dicom.folder import read_dicom
-from prior_store.exam import Exam, ExamInfo
-from prior_store.imported import Found, Patient, is_one_person
+from prior_store.exam import Exam, ExamInfo, Found
+from prior_store.identity import is_one_person
 from prior_store.nifti import read_exam
-from prior_store.sidecar import Sidecar
 from prior_store.store import PriorStore, filed_twice
 from prior_store.subjects import checked_subject, usable_subject, without_identifiers
 
@@ -26,9 +25,7 @@ def import_images(
     if not path.exists():
         raise LggsError("the file or folder to import does not exist")
     if path.is_file() and path.name.lower().endswith((".nii", ".nii.gz")):
-        sidecar = Sidecar.beside(path)
-        patient = Patient(birth_date=sidecar.text("PatientBirthDate"), sex=sidecar.text("PatientSex"))
-        found = [Found("the image", read_exam(path, date), patient)]
+        found = [read_exam(path, date)]
     else:
         found = read_dicom(path, note, date)
     if not found:

@@ -38,7 +38,8 @@ class Key:
 
     def hashed(self, identity: Identity, subject: str) -> Identity:
         """The subject goes in too, or the two hashes of a sex would sort all subjects into two groups."""
-        return identity.hashed(lambda value: self._digest(f"{subject}\0{value}"))
+        known = {name: value for name, value in vars(identity).items() if value}
+        return Identity(**{name: self._digest(f"{subject}\0{value}") for name, value in known.items()})
 
     def _digest(self, text: str) -> str:
         return hmac.new(self.secret, text.encode(errors="surrogatepass"), "sha256").hexdigest()[:32]

@@ -1,5 +1,6 @@
 """The note in an exported image that lets an import recognise the scan it came from."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Self
 
@@ -36,21 +37,20 @@ class Origin(BaseModel, frozen=True):
         return cls.model_validate({**vars(info), "series": series, "is_suspect": is_suspect})
 
     @classmethod
-    def parse(cls, text: str) -> Self | None:
-        try:
-            return cls.model_validate_json(text.removeprefix(_PREFIX))
-        except ValidationError:
-            return None
-
-    @classmethod
-    def among(cls, texts: list[str]) -> Self | None:
-        return next(filter(None, map(cls.parse, texts)), None)
+    def among(cls, notes: list[str]) -> Self | None:
+        for note in notes:
+            with suppress(ValidationError):
+                return cls.model_validate_json(note.removeprefix(_PREFIX))
+        return None
 
     def text(self) -> str:
         return _PREFIX + self.model_dump_json(exclude_none=True)
 
-    def applied_to(self, info: ExamInfo) -> ExamInfo:
-        """Raises an `LggsError` that says why, if the image cannot be a prior."""
-        if self.is_suspect or self.series != "image":
-            raise LggsError(IS_SUSPECT if self.is_suspect else IS_EXTRA)
-        return replace(info, **{name: value for name, value in self if hasattr(info, name)})
+
+def with_origin(info: ExamInfo, notes: list[str]) -> ExamInfo:
+    """With what lggs noted, if it made the image. Raises an `LggsError` if that cannot be a prior."""
+    if not (origin := Origin.among(notes)):
+        return info
+    if origin.is_suspect or origin.series != "image":
+        raise LggsError(IS_SUSPECT if origin.is_suspect else IS_EXTRA)
+    return replace(info, **{name: value for name, value in origin if hasattr(info, name)})

@@ -8,7 +8,7 @@ from rich.text import Text
 from lggs_core.errors import LggsError
 from lggs_core.geometry import Grid
 from prior_store.exam import Exam
-from prior_store.exporting import staged
+from prior_store.files import staged
 from prior_store.upright import side, upright
 
 

@@ -24,8 +24,6 @@ from prior_store.identity import Identity
 from prior_store.key import Key
 from prior_store.subjects import checked_subject
 
-__all__ = ["Exam", "ExamInfo", "OtherPersonError", "PriorStore", "filed_twice"]
-
 Warn = Callable[[str], None]
 _log = logging.getLogger(__name__)
 _UNKNOWN = Identity()

@@ -22,7 +22,7 @@ from lggs_core.geometry import Grid
 from pipelines.loading.loader import Pipeline, as_pipeline
 from pipelines.runner import run
 from prior_store.choice import Candidate
-from prior_store.imported import content_hash
+from prior_store.exam import content_hash
 from prior_store.store import Exam, ExamInfo, PriorStore
 
 

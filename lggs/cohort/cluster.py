@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from lggs.cohort.job import Job
 from lggs.cohort.processes import PROCESSES, RunError, one_line
@@ -49,11 +50,10 @@ class Cluster(Workers):
     def _call(self, task: Callable[..., T], *arguments: object) -> T:
         from distributed import KilledWorker
 
+        # Packed into one object, or Dask would look for its own keys and tasks among the arguments.
+        packed = partial(_on_worker, self._shared, task, arguments)
         try:
-            # Packed into one object, or Dask would look for its own keys and tasks among the arguments.
-            return self._client.submit(
-                _Task(self._shared, task, arguments), key=f"lggs-{secrets.token_hex()}"
-            ).result()
+            return self._client.submit(packed, key=f"lggs-{secrets.token_hex()}").result()
         except (LggsError, RunError):
             raise
         except KilledWorker:
@@ -99,25 +99,19 @@ def cluster_workers(
             token.unlink(missing_ok=True)
 
 
-@dataclass(frozen=True)
-class _Task:
-    shared: Shared
-    task: Callable
-    arguments: tuple
-
-    def __call__(self) -> Any:
-        """On a worker. One of Dask's threads stands for one core, unless the site says otherwise."""
-        spec, n_threads = self.shared.job.spec, int(os.environ.get("OMP_NUM_THREADS", 1))
-        if self.shared.token not in _checked:  # here and not at the start, since workers come and go
-            try:
-                PROCESSES.call(spec, n_threads, _check_worker, self.shared)
-            except LggsError as error:
-                raise RunError(f"the worker on {os.uname().nodename} cannot take part: {error}") from None
-            _checked.add(self.shared.token)
-        return PROCESSES.call(spec, n_threads, self.task, *self.arguments)
+def _on_worker(shared: Shared, task: Callable[..., T], arguments: tuple) -> T:
+    """One of Dask's threads stands for one core, unless the site says otherwise."""
+    n_threads = int(os.environ.get("OMP_NUM_THREADS", 1))
+    _admit_worker(shared, n_threads)  # here and not at the start, since workers come and go
+    return PROCESSES.call(shared.job.spec, n_threads, task, *arguments)
 
 
-_checked: set[Path] = set()
+@cache
+def _admit_worker(shared: Shared, n_threads: int) -> None:
+    try:
+        PROCESSES.call(shared.job.spec, n_threads, _check_worker, shared)
+    except LggsError as error:
+        raise RunError(f"the worker on {os.uname().nodename} cannot take part: {error}") from None
 
 
 def _check_worker(shared: Shared) -> None:

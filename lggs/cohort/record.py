@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError, field_validator
 
 from gadgets.scan.findings import Finding
 from prior_store.exam import ExamInfo
-from prior_store.exporting import staged
+from prior_store.files import staged
 from prior_store.store import PriorStore
 
 FOLDER = ".lggs"
@@ -33,9 +33,6 @@ class Filing(Place):
     """Where a run put a scan that its store did not have before. Only such exams may a rerun change."""
 
     made_from: str = ""
-
-    def exams(self, store: PriorStore) -> list[ExamInfo]:
-        return exams_from(self.source, store.exams_of_owner(self.owner))
 
 
 class Stored(Place):
@@ -110,8 +107,9 @@ class Record(BaseModel):
         """Take the filed exams out of the store, having noted that this is not the user's doing."""
         self.stored = None
         self.write(folder, scan)
-        for exam in self.filing.exams(store) if self.filing else []:
-            store.remove_file(store.file_of(exam))
+        if self.filing:
+            for exam in exams_from(self.filing.source, store.exams_of_owner(self.filing.owner)):
+                store.remove_file(store.file_of(exam))
 
 
 def exams_from(source: str, exams: list[ExamInfo]) -> list[ExamInfo]:

@@ -1,6 +1,7 @@
 """How a cohort's run went: for the terminal, a spreadsheet, a program and a browser."""
 
 from collections import Counter
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,8 @@ CSV_NAME = "lggs-summary.csv"
 
 def as_rows(outcomes: list[Outcome], job: Job) -> list[dict[str, str]]:
     """Suspect scans first, then subject by subject. These are numbered, since no report names a patient."""
-    rows = []
-    groups = grouped(outcomes, lambda outcome: None if outcome.scan.is_noise else outcome.scan.subject)
-    numbers = iter(range(1, len(groups) + 1))
-    for group in groups:
+    rows, numbers = [], count(1)
+    for group in grouped(outcomes, lambda outcome: None if outcome.scan.is_noise else outcome.scan.subject):
         number = str(next(numbers)) if group[0].scan.subject and not group[0].scan.is_noise else ""
         rows += [_row(outcome, number, job) for outcome in group]
     return sorted(rows, key=lambda row: not row["suspect"])

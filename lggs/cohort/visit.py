@@ -55,10 +55,9 @@ def visit(job: Job, scan: Scan, later: list[Path]) -> Done:
     exams = store.exams_of_owner(owner) if owner else []
     own = exams_from(scan.survey.source, exams)
     records = {path: Record.read(folder, path) for path in later}
-    too_new = _stored_out_of_turn(scan, exams, [each.filing for each in records.values()])
-    made_from = _inputs(
-        job, scan, [store.file_of(exam) for exam in _earlier(scan, exams) if exam not in too_new]
-    )
+    earlier = _earlier(scan, exams)
+    too_new = _stored_out_of_turn(scan, earlier, [each.filing for each in records.values()])
+    made_from = _inputs(job, scan, [store.file_of(exam) for exam in earlier if exam not in too_new])
 
     record = Record.read(folder, scan.path)
     place = Place(source=scan.survey.source, owner=owner or "", date=scan.moment.date)
@@ -130,16 +129,11 @@ def _earlier(scan: Scan, exams: list[ExamInfo]) -> list[ExamInfo]:
     return [exam for exam, before in known if before or (before is None and exam.stored_at < stored_at)]
 
 
-def _stored_out_of_turn(scan: Scan, exams: list[ExamInfo], later: list[Filing | None]) -> list[ExamInfo]:
+def _stored_out_of_turn(scan: Scan, earlier: list[ExamInfo], later: list[Filing | None]) -> list[ExamInfo]:
     """Later scans that would pass for earlier, being undated and stored by a run before this one."""
     filed = {(filing.owner, filing.source) for filing in later if filing}
-    return [
-        exam
-        for exam in _earlier(scan, exams)
-        if (exam.owner, exam.source) in filed
-        and exam.kind == "raw"
-        and not acquired_before(exam, scan.moment)
-    ]
+    unordered = [exam for exam in earlier if not acquired_before(exam, scan.moment)]
+    return [exam for exam in unordered if exam.kind == "raw" and (exam.owner, exam.source) in filed]
 
 
 def _inputs(job: Job, scan: Scan, priors: list[Path]) -> str:

@@ -33,8 +33,9 @@ app.command()(recon.inspect)
 app.command()(pipeline.gadgets)
 app.command()(pipeline.check)
 app.command()(research.simulate)
-app.add_typer(training.app)
-app.add_typer(evaluation.app)
+app.command()(training.prepare)
+app.command()(training.train)
+app.command()(evaluation.evaluate)
 app.add_typer(prior.app, name="prior")
 
 

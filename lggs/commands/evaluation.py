@@ -11,15 +11,12 @@ from lggs.commands.terminal import (
     SubjectOption,
     parse_settings,
     print_table,
-    printable,
     progress_bar,
+    say,
 )
 from pipelines.evaluation.plan import Plan, Simulation
 
-app = typer.Typer()
 
-
-@app.command()
 def evaluate(
     inputs: Annotated[
         list[Path],
@@ -92,4 +89,4 @@ def evaluate(
         print_table(table)
         typer.echo()
     for line in (*evaluation.notes, f"Wrote the figures, plots and pictures to {output}"):
-        typer.echo(printable(line))
+        say(line)

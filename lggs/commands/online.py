@@ -16,7 +16,7 @@ from lggs.commands.terminal import (
     StoreOption,
     SubjectOption,
     parse_settings,
-    printable,
+    say,
     warn,
     warn_suspect,
 )
@@ -110,7 +110,7 @@ def send(
         elif level == "WARNING":
             warn(text)
         elif level == "INFO":
-            typer.echo(printable(text))
+            say(text)
 
     try:
         with open_scan(scan) as source:
@@ -120,4 +120,4 @@ def send(
                     warn(warning)
     except LggsError as error:
         raise LggsError(f"{scan}: {error}") from error
-    typer.echo(printable(f"{output}: {len(images)} images") if images else "no images came back")
+    say(f"{output}: {len(images)} images" if images else "no images came back")

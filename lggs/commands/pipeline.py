@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 import typer
 
-from lggs.commands.terminal import SettingsOption, parse_settings, printable
+from lggs.commands.terminal import SettingsOption, parse_settings, say
 
 _REQUIRED, _OPTIONAL = "(required)", "(optional)"
 _INTRODUCTION = """\
@@ -49,7 +49,7 @@ def check(
 
     chain = load_pipeline(pipeline, parse_settings(settings))
     for name, gadget in chain.items():
-        typer.echo(printable(f"{name}: {gadget!r}"))
+        say(f"{name}: {gadget!r}")
     typer.echo(f"The pipeline is valid: {len(chain)} gadgets.")
 
 

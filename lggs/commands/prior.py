@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from lggs.commands.terminal import StoreOption, parse_date, print_table, printable, warn
+from lggs.commands.terminal import StoreOption, parse_date, print_table, say, warn
 from lggs_core.errors import LggsError
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def import_exams(
     """Store DICOM series or a NIfTI image as magnitude priors."""
     from prior_store.importing import import_images
 
-    import_images(_open(folder), path, subject, parse_date(date), lambda text: typer.echo(printable(text)))
+    import_images(_open(folder), path, subject, parse_date(date), say)
 
 
 @app.command()

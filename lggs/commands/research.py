@@ -7,6 +7,7 @@ import typer
 
 from lggs.commands.terminal import DeviceOption, parse_date, print_table, progress_bar
 from lggs_core.errors import LggsError
+from prior_store.files import staged
 
 
 def demo(
@@ -62,7 +63,6 @@ def simulate(
     from lggs_core.volume import Volume
     from pipelines.outputs.files import check_output
     from pipelines.simulated_scan import write_scan
-    from prior_store.exporting import staged
 
     protocol = Protocol(
         acceleration=acceleration, acs_lines=acs, n_coils=coils, noise=noise, is_3d=three_d, seed=seed

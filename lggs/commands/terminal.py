@@ -13,6 +13,8 @@ import typer
 from gadgets.scan.findings import SUSPECT
 from lggs_core.errors import LggsError
 from pipelines.outputs import DEFAULT_FORMAT, FORMATS, SUFFIXES
+from prior_store.dates import read_date
+from prior_store.files import staged
 
 StoreOption = Annotated[
     Path | None,
@@ -46,8 +48,6 @@ def parse_settings(settings: list[str] | None) -> dict[str, str]:
 
 
 def parse_date(text: str | None) -> dt.date | None:
-    from prior_store.dates import read_date
-
     try:
         if (date := read_date(text)) or text is None:
             return date
@@ -61,6 +61,10 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
+def say(message: str) -> None:
+    typer.echo(printable(message))
+
+
 def warn(message: str) -> None:
     # By name, because a progress bar replaces the stream to keep lines above itself.
     typer.echo(f"warning: {printable(message)}", file=sys.stderr)
@@ -71,8 +75,6 @@ def warn_suspect(message: str) -> None:
 
 
 def write_json(path: Path, content: object) -> None:
-    from prior_store.exporting import staged
-
     with staged(path) as temporary:
         temporary.write_text(json.dumps(content, indent=2) + "\n")
 

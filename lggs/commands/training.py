@@ -5,20 +5,10 @@ from typing import Annotated
 
 import typer
 
-from lggs.commands.terminal import (
-    DeviceOption,
-    SettingsOption,
-    SubjectOption,
-    parse_settings,
-    printable,
-    warn,
-)
+from lggs.commands.terminal import DeviceOption, SettingsOption, SubjectOption, parse_settings, say, warn
 from lggs_core.errors import LggsError
 
-app = typer.Typer()
 
-
-@app.command()
 def prepare(
     inputs: Annotated[
         list[Path],
@@ -43,18 +33,17 @@ def prepare(
         subject=subject,
         settings=parse_settings(settings),
         device=device,
-        tell=lambda line: typer.echo(printable(line)),
+        tell=say,
         warn=warn,
     )
     for side, (n_volumes, n_patients) in outcome.sides.items():
-        typer.echo(printable(f"{output / side}: volumes {n_volumes}, patients {n_patients}"))
+        say(f"{output / side}: volumes {n_volumes}, patients {n_patients}")
     if 0 < validation < 1 and [n for n, _ in outcome.sides.values()].count(0) == 1:
         warn("all patients fell on one side: add more, or prepare a new folder with another --validation")
     if outcome.failed:
         raise LggsError(f"left out {len(outcome.failed)} of the files, as named above")
 
 
-@app.command()
 def train(
     recipe: Annotated[Path, typer.Argument(metavar="CONFIG.yaml", help="The recipe.")],
     data: Annotated[

@@ -21,7 +21,7 @@ from pipelines.loading.loader import Pipeline, inserted
 from pipelines.runner import run
 from prior_store.dicom.folder import read_dicom
 from prior_store.exam import Exam
-from prior_store.imported import is_one_person
+from prior_store.identity import is_one_person
 from prior_store.nifti import read_exam
 
 
@@ -77,7 +77,7 @@ def _exams(path: Path, context: Context) -> list[Exam]:
     if not path.exists():
         raise LggsError("no such file")
     if path.name.lower().endswith((".nii", ".nii.gz")):
-        return [read_exam(path)]
+        return [read_exam(path).exam]
     found = read_dicom(path, context.report.warn)
     if not found or not is_one_person([each.patient for each in found]):
         raise LggsError("it holds no usable series, or those of several patients")

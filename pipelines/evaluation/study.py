@@ -21,7 +21,7 @@ from pipelines.evaluation.raw_visits import raw_cases
 from pipelines.evaluation.scoring import Score, Scorer, Trial
 from pipelines.outputs.files import check_writable
 from pipelines.outputs.spreadsheet import write_csv
-from prior_store.exporting import staged
+from prior_store.files import staged
 from prior_store.store import PriorStore
 from prior_store.subjects import checked_subject
 

@@ -16,7 +16,7 @@ from pipelines.inputs.manifest import Entry, is_manifest, read_manifest
 from pipelines.inputs.survey import Survey
 from prior_store.choice import Moment
 from prior_store.exam import visit_hashes
-from prior_store.imported import Patient, is_one_person
+from prior_store.identity import Patient, is_one_person
 from prior_store.subjects import usable_subject
 
 T = TypeVar("T")

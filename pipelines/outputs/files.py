@@ -11,7 +11,7 @@ from gadgets.scan.context import Context
 from lggs_core.errors import LggsError
 from pipelines.loading.names import unknown
 from pipelines.outputs import FORMATS, SUFFIXES, is_folder, suffix_of, writer
-from prior_store.exporting import staged
+from prior_store.files import staged
 
 
 def check_output(path: Path, wanted: str | None, inputs: Iterable[Path]) -> str:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from prior_store.exporting import staged
+from prior_store.files import staged
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from lggs_core.errors import LggsError
-from prior_store.exporting import staged
+from prior_store.files import staged
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _SIGNATURE = b'<meta name="generator" content="lggs '

@@ -11,10 +11,9 @@ import numpy as np
 from pydicom.config import disable_value_validation
 
 from lggs_core.errors import LggsError
-from prior_store.dicom.directory import files_of
-from prior_store.dicom.slices import Slice, read_slices
+from prior_store.dicom.slices import Slice, read_dataset, read_slices
 from prior_store.dicom.volume import image_type, patient_of, read_volume
-from prior_store.imported import Found
+from prior_store.exam import Found
 from prior_store.labels import IS_SUSPECT, is_marked_suspect
 
 _ALIKE_WITHIN_A_VOLUME = (
@@ -39,7 +38,7 @@ def read_dicom(path: Path, note: Callable[[str], None], date: dt.date | None = N
     """
     found, skipped = [], []
     with warnings.catch_warnings(action="ignore"), disable_value_validation():  # these quote patient data
-        files = list(map(read_slices, files_of(path, note)))
+        files = list(map(read_slices, _files_of(path, note)))
         if not any(files):
             raise LggsError("found no DICOM MR image there, and the name does not end in .nii or .nii.gz")
         if n_stray := files.count([]):
@@ -56,6 +55,32 @@ def read_dicom(path: Path, note: Callable[[str], None], date: dt.date | None = N
     for message in dict.fromkeys(skipped):
         note(message)
     return _prefer_uncorrected(found, note)
+
+
+def _files_of(path: Path, note: Callable[[str], None]) -> list[Path]:
+    """Those in a folder and its subfolders, those that a DICOMDIR lists, or this one file."""
+    if path.is_dir():
+        return sorted(filter(Path.is_file, path.rglob("*")))
+    if not (listed := _listed_in(path)):
+        return [path]
+    present = {_as_listed(file.relative_to(path.parent)): file for file in _files_of(path.parent, note)}
+    if n_missing := len(listed - present.keys()):
+        note(f"{n_missing} of the {len(listed)} files that the DICOMDIR lists are missing")
+    return [file for name, file in present.items() if name in listed]
+
+
+def _listed_in(path: Path) -> set[str]:
+    try:
+        records = read_dataset(path, stop_before_pixels=True).DirectoryRecordSequence
+        names = (record.ReferencedFileID for record in records if "ReferencedFileID" in record)
+        return {_as_listed(Path(name) if isinstance(name, str) else Path(*name)) for name in names}
+    except Exception:  # pydicom fails in many ways on other files
+        return set()
+
+
+def _as_listed(path: Path) -> str:
+    """A mounted disc may change the case of a name, and add a version."""
+    return path.as_posix().upper().removesuffix(";1").rstrip(".")
 
 
 def _stacks(slices: list[Slice]) -> Iterator[tuple[list[Slice], list[list[Slice]]]]:
@@ -84,15 +109,13 @@ def _check_within(series: list[list[Slice]], stack: list[Slice]) -> None:
 
 def _are_parallel(a: Slice, b: Slice) -> bool:
     """With equal pixels, too. Scanners round each slice's numbers on their own."""
+    lengths = {"ImageOrientationPatient": 6, "PixelSpacing": 2}
     try:
         return all(
-            np.allclose(a.vector(name, length), b.vector(name, length), atol=1e-3)
-            for name, length in (("ImageOrientationPatient", 6), ("PixelSpacing", 2))
+            np.allclose(a.vector(name, n), b.vector(name, n), atol=1e-3) for name, n in lengths.items()
         )
     except (LggsError, ValueError):
-        return a.text("ImageOrientationPatient", "PixelSpacing") == b.text(
-            "ImageOrientationPatient", "PixelSpacing"
-        )
+        return a.text(*lengths) == b.text(*lengths)
 
 
 def _prefer_uncorrected(found: list[Found], note: Callable[[str], None]) -> list[Found]:

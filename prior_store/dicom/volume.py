@@ -11,13 +11,12 @@ from lggs_core.geometry import Grid
 from lggs_core.magnitude import as_magnitude
 from lggs_core.plausible import check_plausible
 from prior_store.contrast import Contrast, family_of, is_localiser
-from prior_store.dates import read_time
+from prior_store.dates import read_time, stated_date
 from prior_store.dicom.slices import Private, Slice, read_pixels
-from prior_store.exam import Exam, ExamInfo, visit_hashes
-from prior_store.imported import Patient, content_hash
+from prior_store.exam import Exam, ExamInfo, content_hash, visit_hashes
+from prior_store.identity import Patient
 from prior_store.labels import GUIDED, check_image_type
-from prior_store.origin import Origin
-from prior_store.stated_date import stated_date
+from prior_store.origin import with_origin
 from prior_store.subjects import without_identifiers
 
 _SIEMENS_XA_IMAGE_TYPE = 0x00211175
@@ -30,7 +29,11 @@ _PHILIPS_PREPULSE = Private(0x2001, "Philips Imaging DD 001", 0x1C)
 def read_volume(stack: list[Slice], date: dt.date | None = None) -> Exam:
     """Raises an `LggsError` that says why, if the stack cannot be a prior."""
     first = stack[0]
-    _check_kind(first)
+    check_image_type(image_type(first))
+    if first.number("SamplesPerPixel") != 1 or first.text("PhotometricInterpretation") == "PALETTE COLOR":
+        raise LggsError("it is a colour image")
+    if is_localiser(contrast := _contrast(first)):
+        raise LggsError("it is a localiser")
     by_position, grid = _arrange(stack)
     check_plausible(grid)
     image = as_magnitude(_first_volume(by_position))
@@ -43,13 +46,12 @@ def read_volume(stack: list[Slice], date: dt.date | None = None) -> Exam:
         date=date,
         time=time,
         visit=visit_hashes(first.text("StudyInstanceUID"), first.text("FrameOfReferenceUID")),
-        contrast=_contrast(first),
+        contrast=contrast,
         slice_thickness_mm=first.number("SliceThickness"),
         distortion_corrected=_is_distortion_corrected(first),
         generation=int(GUIDED in image_type(first)),
     )
-    origin = Origin.parse(first.text("DerivationDescription") or "")
-    return Exam(image, origin.applied_to(info) if origin else info)
+    return Exam(image, with_origin(info, [first.text("DerivationDescription") or ""]))
 
 
 def patient_of(first: Slice) -> Patient:
@@ -60,14 +62,6 @@ def image_type(first: Slice) -> frozenset[str]:
     """GE calls phase, real and imaginary images what it calls magnitudes, but for a private attribute."""
     component = first.text("ComplexImageComponent") or _GE_COMPONENTS.get(first.text(_GE_COMPONENT) or "")
     return frozenset(f"{first.text('FrameType', 'ImageType') or ''} {component or ''}".upper().split())
-
-
-def _check_kind(first: Slice) -> None:
-    check_image_type(image_type(first))
-    if first.number("SamplesPerPixel") != 1 or first.text("PhotometricInterpretation") == "PALETTE COLOR":
-        raise LggsError("it is a colour image")
-    if is_localiser(_contrast(first)):
-        raise LggsError("it is a localiser")
 
 
 def _arrange(stack: list[Slice]) -> tuple[list[list[Slice]], Grid]:
@@ -131,11 +125,8 @@ def _contrast(first: Slice) -> Contrast:
     patient = patient_of(first)
     sequence = first.text("ScanningSequence", "EchoPulseSequence")
     inversion, ti_ms = _inversion(first, sequence)
-    agent = first.text("ContrastBolusAgent")
-    has_agent = first.text("ContrastBolusAgentAdministered") == "YES" or (agent or "no").lower() not in (
-        "no",
-        "none",
-    )
+    names_agent = (first.text("ContrastBolusAgent") or "no").lower() not in ("no", "none")
+    has_agent = names_agent or first.text("ContrastBolusAgentAdministered") == "YES"
     return Contrast(
         # GE's protocol name covers the whole visit, so the series description comes first.
         protocol=without_identifiers(
