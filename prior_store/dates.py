@@ -28,7 +28,7 @@ def read_date(text: str | None) -> dt.date | None:
     """The day of a scan; None for an anonymiser's placeholder. One that is not clear raises `LggsError`."""
     if text is None or _PLACEHOLDER.fullmatch(text):
         return None
-    if not (dates := readings(text)):
+    if not (dates := possible_dates(text)):
         raise LggsError(f"{text[:40]!r} is not a date; {USE_ISO}")
     first, *others = dates
     if others and any(map(usable_date, dates)):
@@ -58,13 +58,13 @@ def read_dates(cells: dict[int, str]) -> dict[int, dt.date]:
             raise LggsError(
                 f"line {line}: {text} counts days, which spreadsheets start differently; {USE_ISO}"
             )
-        if not readings(text):
+        if not possible_dates(text):
             raise LggsError(f"line {line}: {text[:40]!r} is not a date; {USE_ISO}")
-        if not (orders := tuple(order for order in orders if readings(text, (order,)))):
+        if not (orders := tuple(order for order in orders if possible_dates(text, (order,)))):
             raise LggsError(f"line {line}: {text!r} has day and month unlike the lines above it; {USE_ISO}")
     dates = {}
     for line, text in cells.items():
-        date, *others = readings(text, orders)
+        date, *others = possible_dates(text, orders)
         if others:
             raise LggsError(f"line {line}: {text!r} could be {date} or {others[0]}; {USE_ISO}")
         if not usable_date(date) or date.year > 2099:
@@ -78,7 +78,7 @@ def usable_date(date: dt.date | None) -> dt.date | None:
     return date if date and 1980 <= date.year < 3000 else None
 
 
-def readings(text: str, orders: tuple[Order, ...] = ORDERS) -> list[dt.date]:
+def possible_dates(text: str, orders: tuple[Order, ...] = ORDERS) -> list[dt.date]:
     """Every day that `text` can mean, in order. A time after it is ignored."""
     text = _TIME_OR_ZONE.sub("", text.strip())
     if compact := _DICOM.fullmatch(text):

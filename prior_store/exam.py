@@ -91,7 +91,7 @@ class Exam:
 
 
 @dataclass(frozen=True)
-class Found:
+class ImportedExam:
     """What an import finds, before it is stored."""
 
     label: str

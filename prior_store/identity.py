@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Self
 
-from prior_store.dates import readings
+from prior_store.dates import possible_dates
 from prior_store.subjects import usable_subject
 
 _SEXES = {"m": "M", "male": "M", "f": "F", "female": "F", "w": "F"}
@@ -22,7 +22,7 @@ class Identity:
     def read(cls, birth_date: str | None, sex: str | None) -> Self:
         """Only the year is known of 01/05/1950, and of 1 January, to which anonymisers round."""
         text = birth_date or ""
-        days = [day for day in readings(text) if 1901 < day.year < 2100 and str(day.year) in text]
+        days = [day for day in possible_dates(text) if 1901 < day.year < 2100 and str(day.year) in text]
         is_exact = len(days) == 1 and (days[0].month, days[0].day) != (1, 1)
         return cls(
             birth_year=str(days[0].year) if days else None,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lggs_core.errors import LggsError
 from prior_store.dicom.folder import read_dicom
-from prior_store.exam import Exam, ExamInfo, Found
+from prior_store.exam import Exam, ExamInfo, ImportedExam
 from prior_store.identity import is_one_person
 from prior_store.nifti import read_exam
 from prior_store.store import PriorStore, filed_twice
@@ -64,8 +64,8 @@ def _completed(info: ExamInfo, subject: str, date: dt.date | None) -> ExamInfo:
     return replace(info, contrast=contrast, date=date or info.date)
 
 
-def _by_subject(found: list[Found], subject: str | None) -> dict[str, list[Found]]:
-    groups: dict[str, list[Found]] = {}
+def _by_subject(found: list[ImportedExam], subject: str | None) -> dict[str, list[ImportedExam]]:
+    groups: dict[str, list[ImportedExam]] = {}
     for each in found:
         owner = usable_subject(each.patient.id) if subject is None else checked_subject(subject)
         if owner is None:

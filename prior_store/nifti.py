@@ -11,7 +11,7 @@ from lggs_core.errors import LggsError
 from lggs_core.nifti import read_nifti
 from prior_store.contrast import Contrast, family_of, has_agent
 from prior_store.dates import stated_date
-from prior_store.exam import Exam, ExamInfo, Found, content_hash
+from prior_store.exam import Exam, ExamInfo, ImportedExam, content_hash
 from prior_store.identity import Patient
 from prior_store.labels import GUIDED, IS_SUSPECT, check_image_type, is_marked_suspect
 from prior_store.origin import with_origin
@@ -19,7 +19,7 @@ from prior_store.origin import with_origin
 _NO_VALUE = ("", "n/a", "na", "nan", "none", "null", "no", "false", "unknown")
 
 
-def read_exam(path: Path, date: dt.date | None = None) -> Found:
+def read_exam(path: Path, date: dt.date | None = None) -> ImportedExam:
     """`date` stands in for one that is not understood."""
     sidecar = _Sidecar.beside(path)
     image, grid, notes = read_nifti(path)
@@ -37,7 +37,7 @@ def read_exam(path: Path, date: dt.date | None = None) -> Found:
         generation=int(GUIDED in image_type),
     )
     patient = Patient(birth_date=sidecar.text("PatientBirthDate"), sex=sidecar.text("PatientSex"))
-    return Found("the image", Exam(image, with_origin(info, notes)), patient)
+    return ImportedExam("the image", Exam(image, with_origin(info, notes)), patient)
 
 
 @dataclass(frozen=True)

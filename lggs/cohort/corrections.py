@@ -18,8 +18,8 @@ def withdraw_misfiled(job: Job, scan: Scan) -> None:
     # Other data of another day are another visit under the old name, and the old visit is still a prior.
     if has_same_data or (has_same_place and filing.date):
         record.withdraw(job.folder, scan.path, PriorStore(job.store))
-    if made := record.results.pop(job.format, None):
-        made.delete(job.folder)
+    if result := record.results.pop(job.format, None):
+        result.delete(job.folder)
     record.filing = None
     record.write(job.folder, scan.path)
 

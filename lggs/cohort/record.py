@@ -45,7 +45,7 @@ class Stored(Place):
         return is_here and not all(store.has(self.owner, exam) for exam in self.exams)
 
 
-class Made(BaseModel):
+class Result(BaseModel):
     """A result in one format."""
 
     made_from: str = ""
@@ -83,12 +83,12 @@ class Record(BaseModel):
 
     filing: Filing | None = None
     stored: Stored | None = None
-    results: dict[str, Made] = {}
+    results: dict[str, Result] = {}
 
     def model_post_init(self, context: object) -> None:
         """Records of version 0.3 name their exams only in the reports."""
         if "stored" not in self.model_fields_set and self.filing:
-            exams = {exam for made in self.results.values() for exam in made.report.get("stored", [])}
+            exams = {exam for each in self.results.values() for exam in each.report.get("stored", [])}
             self.stored = Stored(**self.filing.model_dump(), exams=sorted(exams))
 
     @classmethod

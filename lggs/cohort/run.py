@@ -11,9 +11,9 @@ from gadgets.scan.context import Progress
 from gadgets.scan.findings import Finding
 from lggs.cohort import corrections
 from lggs.cohort.job import Job
+from lggs.cohort.one_scan import process_scan
 from lggs.cohort.processes import RunError
 from lggs.cohort.record import Record, stamp_of
-from lggs.cohort.visit import visit
 from lggs.cohort.workers import Workers
 from lggs_core.errors import LggsError
 from pipelines.inputs import listing
@@ -81,7 +81,7 @@ def _surveyed(scans: list[Scan], workers: Workers, progress: Progress) -> list[S
 
     def look(scan: Scan) -> None:
         try:
-            found = workers.call(survey_or_die, scan.path, workers.job.folder, scan.is_from_folder)
+            found = workers.call(survey_with_timeout, scan.path, workers.job.folder, scan.is_from_folder)
             is_raw[scan], scan.survey = found is not None, found or scan.survey
         except LggsError as error:
             is_raw[scan], scan.error = True, str(error)
@@ -93,7 +93,7 @@ def _surveyed(scans: list[Scan], workers: Workers, progress: Progress) -> list[S
     return [scan for scan in scans if is_raw[scan]]
 
 
-def survey_or_die(path: Path, folder: Path, may_be_result: bool) -> Survey | None:
+def survey_with_timeout(path: Path, folder: Path, may_be_result: bool) -> Survey | None:
     """For a process that has no other work to lose. A file that `folder` knows is not read to its end."""
     signal.alarm(STALL_S)
     try:
@@ -157,7 +157,7 @@ def _run(scan: Scan, earlier: list[Scan], later: list[Scan], workers: Workers) -
             scan.error += " (its result from an earlier run is still there)"  # it may be all that is left
         return Outcome(scan, "failed")
     try:
-        done = workers.call(visit, workers.job, scan, [each.path for each in later if not each.error])
+        done = workers.call(process_scan, workers.job, scan, [each.path for each in later if not each.error])
     except LggsError as error:
         scan.error = str(error)
         return Outcome(scan, "failed")

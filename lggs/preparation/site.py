@@ -52,11 +52,11 @@ def prepare(
         run.folder.hold_out_someone({scan.subject for scan in usable if scan.subject and not scan.is_noise})
         for scan in usable:
             if scan.is_noise:
-                with run.sparing_others(scan):
+                with run.skipping_on_error(scan):
                     run.prepare(scan, Path(store))
         for visits in listing.by_subject(usable):
             for scan in visits:
-                with run.sparing_others(scan):
+                with run.skipping_on_error(scan):
                     if not scan.subject:
                         raise LggsError("no patient is known to split by: use a manifest or --subject")
                     if listing.merges_patients(visits):
@@ -75,7 +75,7 @@ class _Run:
     failed: dict[Path, str] = field(default_factory=dict)
 
     @contextmanager
-    def sparing_others(self, scan: listing.Scan) -> Iterator[None]:
+    def skipping_on_error(self, scan: listing.Scan) -> Iterator[None]:
         try:
             yield
         except (LggsError, OSError) as error:
@@ -86,7 +86,7 @@ class _Run:
         """Read whose it is, and say whether it may hold anything to prepare."""
         if is_image(scan.entry.path):
             return True
-        with self.sparing_others(scan):
+        with self.skipping_on_error(scan):
             if found := survey(scan.path, scan.is_from_folder):
                 scan.survey = found
                 return True

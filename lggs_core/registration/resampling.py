@@ -27,11 +27,11 @@ def resample(prior: Volume, grid: Grid, transform: np.ndarray) -> tuple[Tensor, 
     in plane, as k-space cuts it off, and averaged across a slice. Voxels that are not finite count as zero.
     Slices are taken to be as thick as their spacing. A magnitude prior can ring slightly below zero.
     """
-    valid = reach(prior.grid, grid, transform)
+    valid = coverage_mask(prior.grid, grid, transform)
     return interpolate(prior, grid, transform).masked_fill_(~valid, 0), valid
 
 
-def reach(source: Grid, grid: Grid, transform: np.ndarray) -> Tensor:
+def coverage_mask(source: Grid, grid: Grid, transform: np.ndarray) -> Tensor:
     """(z, y, x), bool: the voxels of `grid` whose centres lie inside a voxel of `source`."""
     z, y, x = (torch.arange(n, dtype=torch.float32) for n in grid.shape)
     valid = torch.ones(grid.shape, dtype=torch.bool)

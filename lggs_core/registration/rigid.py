@@ -8,8 +8,8 @@ import torch
 
 from lggs_core.geometry import Grid
 from lggs_core.registration.refinement import Fits, descend
-from lggs_core.registration.resampling import reach
-from lggs_core.registration.search import best_shifts, trust
+from lggs_core.registration.resampling import coverage_mask
+from lggs_core.registration.search import best_shifts, overlap_weight
 from lggs_core.registration.texture import blur, texture
 from lggs_core.registration.transforms import aligned_grids, angle_deg, apply, rotation, translation
 from lggs_core.registration.views import (
@@ -47,7 +47,7 @@ class Alignment:
     @classmethod
     def of(cls, transform: np.ndarray, prior: Grid, scan: View) -> Self:
         centre_mm, head = scan.grid.centre_mm, scan.head
-        reached = reach(prior, scan.grid, transform) & head
+        reached = coverage_mask(prior, scan.grid, transform) & head
         return cls(
             transform=transform,
             rotation_deg=angle_deg(transform),
@@ -75,7 +75,7 @@ def best_motion(prior: Volume, image: Volume, scan: LowResImage) -> np.ndarray:
 
     found = [_explore(coarse_prior, scan_view(coarse_image), scan, start, turns_rad) for start in starts]
     transforms, correlation, overlap = map(np.concatenate, zip(*found, strict=True))
-    merit = correlation * trust(torch.from_numpy(overlap)).numpy()
+    merit = correlation * overlap_weight(torch.from_numpy(overlap)).numpy()
     transform = transforms[merit.argmax()]
     for _ in range(2):  # the blur does not turn with the head, so the prior is blurred anew
         transform = _polish(prior, scan_view(image), scan, transform)

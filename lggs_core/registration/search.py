@@ -51,10 +51,10 @@ def _merit(prior: View, scan: View) -> Tensor:
     variances = (total(pp, in_s) - sum_p**2 / n) * (total(in_p, ss) - sum_s**2 / n)
     overlap = total(head_p, head_s)
     correlation = covariance / variances.clamp(min=1e-6).sqrt()
-    return correlation * trust(overlap) * (overlap > 0.5 + 0.1 * overlap.max())
+    return correlation * overlap_weight(overlap) * (overlap > 0.5 + 0.1 * overlap.max())
 
 
-def trust(overlap: Tensor) -> Tensor:
+def overlap_weight(overlap: Tensor) -> Tensor:
     """A discount on overlaps far below the largest, because small ones correlate by chance."""
     return (overlap / (0.4 * overlap.max()).clamp(min=1e-6)).clamp(0, 1).sqrt()
 

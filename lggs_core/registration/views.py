@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from lggs_core.geometry import Grid
-from lggs_core.registration.resampling import interpolate, reach
+from lggs_core.registration.resampling import coverage_mask, interpolate
 from lggs_core.registration.transforms import apply
 from lggs_core.volume import LowResImage, Volume
 
@@ -71,7 +71,7 @@ def prior_view(prior: Volume, scan: LowResImage, grid: Grid, transform: np.ndarr
         if not (window == 1).all():
             step = grid.spacing_mm[axis] / scan.volume.grid.spacing_mm[axis]
             image = _low_pass(image, axis, window, step)
-    image, valid = image.abs(), reach(prior.grid, grid, transform)
+    image, valid = image.abs(), coverage_mask(prior.grid, grid, transform)
     return View(image, valid, valid & (image > AIR), grid)
 
 

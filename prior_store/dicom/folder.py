@@ -13,7 +13,7 @@ from pydicom.config import disable_value_validation
 from lggs_core.errors import LggsError
 from prior_store.dicom.slices import Slice, read_dataset, read_slices
 from prior_store.dicom.volume import image_type, patient_of, read_volume
-from prior_store.exam import Found
+from prior_store.exam import ImportedExam
 from prior_store.labels import IS_SUSPECT, is_marked_suspect
 
 _ALIKE_WITHIN_A_VOLUME = (
@@ -31,7 +31,7 @@ _ALIKE_WITHIN_A_VOLUME = (
 )
 
 
-def read_dicom(path: Path, note: Callable[[str], None], date: dt.date | None = None) -> list[Found]:
+def read_dicom(path: Path, note: Callable[[str], None], date: dt.date | None = None) -> list[ImportedExam]:
     """Read a file, a DICOMDIR or a folder with its subfolders. `note` is told what was left out, and why.
 
     `date` stands in for one that is not understood.
@@ -47,7 +47,7 @@ def read_dicom(path: Path, note: Callable[[str], None], date: dt.date | None = N
             label = f"series {stack[0].text('SeriesNumber') or 'without a number'}"
             try:
                 _check_within(series, stack)
-                found.append(Found(label, read_volume(stack, date), patient_of(stack[0])))
+                found.append(ImportedExam(label, read_volume(stack, date), patient_of(stack[0])))
             except LggsError as error:
                 skipped.append(f"skipped {label}: {error}")
             except (ValueError, TypeError):
@@ -118,7 +118,7 @@ def _are_parallel(a: Slice, b: Slice) -> bool:
         return a.text(*lengths) == b.text(*lengths)
 
 
-def _prefer_uncorrected(found: list[Found], note: Callable[[str], None]) -> list[Found]:
+def _prefer_uncorrected(found: list[ImportedExam], note: Callable[[str], None]) -> list[ImportedExam]:
     """Raw data have no gradient distortion correction, so a prior without it fits them better."""
     uncorrected = [each for each in found if each.exam.info.distortion_corrected is False]
     kept = []
@@ -136,7 +136,7 @@ def _prefer_uncorrected(found: list[Found], note: Callable[[str], None]) -> list
     return kept
 
 
-def _are_twins(a: Found, b: Found) -> bool:
+def _are_twins(a: ImportedExam, b: ImportedExam) -> bool:
     x, y = a.exam.info, b.exam.info
     return (
         (a.patient, x.visit, x.date, x.grid.shape) == (b.patient, y.visit, y.date, y.grid.shape)

@@ -17,7 +17,7 @@ _FIRST_GROUPS = (b"\2\0", b"\x08\0", b"\0\x08")
 """How a file without a preamble starts: with group 2 or 8, the latter in either byte order."""
 
 
-class Private(NamedTuple):
+class PrivateAttribute(NamedTuple):
     """A maker's own attribute. Its tag depends on the block that the creator has in each file."""
 
     group: int
@@ -31,7 +31,7 @@ class Private(NamedTuple):
             return None
 
 
-Name = str | int | Private
+Name = str | int | PrivateAttribute
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Slice:
 
     def values(self, name: Name) -> list[Any]:
         for scope in self.scopes:
-            tag = name.tag_in(scope) if isinstance(name, Private) else name
+            tag = name.tag_in(scope) if isinstance(name, PrivateAttribute) else name
             if tag and tag in scope and not scope[tag].is_empty:
                 value = scope[tag].value
                 return list(value) if isinstance(value, MultiValue | list) else [value]

@@ -12,7 +12,7 @@ from lggs_core.magnitude import as_magnitude
 from lggs_core.plausible import check_plausible
 from prior_store.contrast import Contrast, family_of, is_localiser
 from prior_store.dates import read_time, stated_date
-from prior_store.dicom.slices import Private, Slice, read_pixels
+from prior_store.dicom.slices import PrivateAttribute, Slice, read_pixels
 from prior_store.exam import Exam, ExamInfo, content_hash, visit_hashes
 from prior_store.identity import Patient
 from prior_store.labels import GUIDED, check_image_type
@@ -20,10 +20,10 @@ from prior_store.origin import with_origin
 from prior_store.subjects import without_identifiers
 
 _SIEMENS_XA_IMAGE_TYPE = 0x00211175
-_GE_COMPONENT = Private(0x0043, "GEMS_PARM_01", 0x2F)
+_GE_COMPONENT = PrivateAttribute(0x0043, "GEMS_PARM_01", 0x2F)
 _GE_COMPONENTS = {"1": "PHASE", "2": "REAL", "3": "IMAGINARY"}
-_PHILIPS_PREPULSE_MS = Private(0x2001, "Philips Imaging DD 001", 0x1B)
-_PHILIPS_PREPULSE = Private(0x2001, "Philips Imaging DD 001", 0x1C)
+_PHILIPS_PREPULSE_MS = PrivateAttribute(0x2001, "Philips Imaging DD 001", 0x1B)
+_PHILIPS_PREPULSE = PrivateAttribute(0x2001, "Philips Imaging DD 001", 0x1C)
 
 
 def read_volume(stack: list[Slice], date: dt.date | None = None) -> Exam:

@@ -35,4 +35,4 @@ class Trap:
 
 def survey_impatiently(path):
     run.STALL_S = 1
-    return run.survey_or_die(path, path.parent, may_be_result=False)
+    return run.survey_with_timeout(path, path.parent, may_be_result=False)

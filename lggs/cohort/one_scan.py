@@ -13,7 +13,7 @@ from gadgets.prior_archive import PriorArchive
 from gadgets.prior_lookup import is_another_person
 from gadgets.scan.findings import Finding
 from lggs.cohort.job import Job
-from lggs.cohort.record import Filing, Made, Place, Record, Stored, exams_from, name_of, stamp_of
+from lggs.cohort.record import Filing, Place, Record, Result, Stored, exams_from, name_of, stamp_of
 from lggs.cohort.spec import loaded
 from lggs_core.errors import LggsError
 from pipelines.api import make_context, reconstruct
@@ -44,7 +44,7 @@ class Done:
         )
 
 
-def visit(job: Job, scan: Scan, later: list[Path]) -> Done:
+def process_scan(job: Job, scan: Scan, later: list[Path]) -> Done:
     """`later` are the files of this subject whose turn is still to come."""
     if stamp_of(scan.path, strict=True) != scan.survey.stamp:
         raise LggsError("the file has changed since the run began")
@@ -62,21 +62,21 @@ def visit(job: Job, scan: Scan, later: list[Path]) -> Done:
     record = Record.read(folder, scan.path)
     place = Place(source=scan.survey.source, owner=owner or "", date=scan.moment.date)
     is_removed = bool(record.stored and record.stored.is_removed(place, store))
-    if (made := record.results.get(job.format)) and _is_intact(made, job, scan):
+    if (result := record.results.get(job.format)) and _is_intact(result, job, scan):
         if is_removed:  # its priors may be gone too, so another run could only do worse
-            return Done(made.report, was_skipped=True).adding(_REMOVED)
-        if made.made_from == made_from and _is_whole(made, job, scan, own):
-            return Done(made.report, was_skipped=True)
+            return Done(result.report, was_skipped=True).adding(_REMOVED)
+        if result.made_from == made_from and _is_whole(result, job, scan, own):
+            return Done(result.report, was_skipped=True)
 
     for path, each in records.items():  # their own turns will store them again
         if each.filing and any(exam.source == each.filing.source for exam in too_new):
             each.withdraw(folder, path, store)
-    pages = _clear(made, made_from, job, scan) if made else []
+    pages = _clear(result, made_from, job, scan) if result else []
     check_own_result(job.output(scan), job.format, lambda: scan.survey.source)
     record.stamp, record.source = scan.survey.stamp, scan.survey.source
     if owner and not own and not is_removed:
         record.filing = Filing(**place.model_dump())
-    record.results[job.format] = Made()
+    record.results[job.format] = Result()
     record.write(folder, scan.path)
 
     is_outdated = record.filing and record.filing.made_from != made_from
@@ -95,7 +95,7 @@ def visit(job: Job, scan: Scan, later: list[Path]) -> Done:
         record.withdraw(folder, scan.path, store)
     written = (*files_of(job.output(scan), job.format), job.page(scan), *pages)
     files = {name_of(file, folder): stamp_of(file) for file in written if file}
-    record.results[job.format] = Made(made_from=made_from, files=files, report=report)
+    record.results[job.format] = Result(made_from=made_from, files=files, report=report)
     record.write(folder, scan.path)
     return Done(report).adding(_REMOVED) if is_removed else Done(report)
 
@@ -149,27 +149,27 @@ def _inputs(job: Job, scan: Scan, priors: list[Path]) -> str:
     return hashlib.sha256(repr(inputs).encode()).hexdigest()
 
 
-def _is_intact(made: Made, job: Job, scan: Scan) -> bool:
-    intact = made.intact_files(job.folder)
-    return len(intact) == len(made.files) and (
+def _is_intact(result: Result, job: Job, scan: Scan) -> bool:
+    intact = result.intact_files(job.folder)
+    return len(intact) == len(result.files) and (
         job.output(scan) in intact or job.output(scan) in (file.parent for file in intact)
     )
 
 
-def _is_whole(made: Made, job: Job, scan: Scan, own: list[ExamInfo]) -> bool:
+def _is_whole(result: Result, job: Job, scan: Scan, own: list[ExamInfo]) -> bool:
     """Whether it has its page and its exams too."""
     return (
-        job.page(scan) in (None, *made.intact_files(job.folder))
-        and set(made.report["stored"]) <= {exam.id for exam in own}
-        and not any(finding["kind"] == "store" for finding in made.report["findings"])
+        job.page(scan) in (None, *result.intact_files(job.folder))
+        and set(result.report["stored"]) <= {exam.id for exam in own}
+        and not any(finding["kind"] == "store" for finding in result.report["findings"])
     )
 
 
-def _clear(made: Made, made_from: str, job: Job, scan: Scan) -> list[Path]:
+def _clear(result: Result, made_from: str, job: Job, scan: Scan) -> list[Path]:
     """Delete a result, lest it outlive a failed attempt to replace it. Gives the pages that still hold."""
-    files = made.intact_files(job.folder)
-    pages = [file for file in files if file.suffix == ".html" and made.made_from == made_from]
-    if job.format == "dicom" and not made.made_from:  # killed before it could note its files
+    files = result.intact_files(job.folder)
+    pages = [file for file in files if file.suffix == ".html" and result.made_from == made_from]
+    if job.format == "dicom" and not result.made_from:  # killed before it could note its files
         files += job.output(scan).glob("[0-9]*-[0-9]*.dcm")
     for file in set(files) - set(pages):
         file.unlink(missing_ok=True)
