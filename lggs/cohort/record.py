@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError, field_validator
 
 from gadgets.scan.findings import Finding
 from prior_store.exam import ExamInfo
-from prior_store.exporting import staged
+from prior_store.files import staged
 from prior_store.store import PriorStore
 
 FOLDER = ".lggs"
@@ -34,9 +34,6 @@ class Filing(Place):
 
     made_from: str = ""
 
-    def exams(self, store: PriorStore) -> list[ExamInfo]:
-        return exams_from(self.source, store.exams_of_owner(self.owner))
-
 
 class Stored(Place):
     """What the store had of a scan after its last run. If an exam is gone since, someone has removed it."""
@@ -48,7 +45,7 @@ class Stored(Place):
         return is_here and not all(store.has(self.owner, exam) for exam in self.exams)
 
 
-class Made(BaseModel):
+class Result(BaseModel):
     """A result in one format."""
 
     made_from: str = ""
@@ -86,12 +83,12 @@ class Record(BaseModel):
 
     filing: Filing | None = None
     stored: Stored | None = None
-    results: dict[str, Made] = {}
+    results: dict[str, Result] = {}
 
     def model_post_init(self, context: object) -> None:
         """Records of version 0.3 name their exams only in the reports."""
         if "stored" not in self.model_fields_set and self.filing:
-            exams = {exam for made in self.results.values() for exam in made.report.get("stored", [])}
+            exams = {exam for each in self.results.values() for exam in each.report.get("stored", [])}
             self.stored = Stored(**self.filing.model_dump(), exams=sorted(exams))
 
     @classmethod
@@ -110,8 +107,9 @@ class Record(BaseModel):
         """Take the filed exams out of the store, having noted that this is not the user's doing."""
         self.stored = None
         self.write(folder, scan)
-        for exam in self.filing.exams(store) if self.filing else []:
-            store.remove_file(store.file_of(exam))
+        if self.filing:
+            for exam in exams_from(self.filing.source, store.exams_of_owner(self.filing.owner)):
+                store.remove_file(store.file_of(exam))
 
 
 def exams_from(source: str, exams: list[ExamInfo]) -> list[ExamInfo]:
