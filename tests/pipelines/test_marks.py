@@ -20,6 +20,7 @@ from lggs.received import as_volumes, save_received
 from lggs_core.errors import LggsError
 from pipelines.outputs.files import write_images
 from pipelines.outputs.mrd import as_messages
+from prior_store.fingerprint import Fingerprint
 from prior_store.importing import import_images
 from prior_store.store import PriorStore
 from tests.pipelines.test_dicom_output import make_image
@@ -134,7 +135,7 @@ def test_the_picture_has_a_red_banner(tmp_path, store, is_suspect):
 def test_slices_that_were_sent_before_a_finding_are_saved_with_it(tmp_path, n_bits):
     early, late = (replace(image, full_scale=1e-7) for image in echoes())
     messages = list(as_messages([early, replace(late, findings=(*late.findings, SEVERE))], n_bits))
-    scan = SimpleNamespace(header=Header(xml=XML), readouts=list)
+    scan = SimpleNamespace(header=Header(xml=XML), fingerprint=Fingerprint)
     save_received(messages, tmp_path / "out.h5", "mrd", scan, None)
     saved = metas(tmp_path / "out.h5")
     assert len(saved) == 2 * GRID.shape[0]
