@@ -137,7 +137,8 @@ def report_inference(device: torch.device, with_compiled: bool) -> None:
         for form, prepare in forms.items():
             network = prepare(make().to(device))
             times.append(slice_seconds(network, device))
-            share = flops(network.config) / times[-1] / peaks[network.fused or torch.float32]
+            dtype = network.kernels(network.config, torch.Size(SLICE)).dtype or torch.float32
+            share = flops(network.config) / times[-1] / peaks[dtype]
             ratio = times[0] / times[-1]
             print(f"{name}, {form}: {1000 * times[-1]:.1f} ms a slice, {ratio:.1f}×, {share:.0%} of peak")
 

@@ -55,7 +55,7 @@ class NetworkConfig:
     """The width of a convolutional network that sets thresholds and attention place by place; 0 for none."""
 
     steering_every: int = 5
-    """Layers from one look of that network at the image to the next."""
+    """Layers from one run of that network to the next."""
 
     guide_fit: bool = False
     """Halfway through the layers, the guide is fitted to the image so far."""

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from lggs_core.network.config import NetworkConfig
 
@@ -13,7 +14,7 @@ class Guide(NamedTuple):
     """(plane, guide, row, column), complex, without their joint mean."""
 
     valid: Tensor
-    """(plane, guide, row, column), bool: where the prior reaches. The rest gets no attention."""
+    """(plane, guide, row, column), bool: what the prior covers. The rest gets no attention."""
 
 
 def guide_slices(prior: Tensor, valid: Tensor, planes: Tensor, config: NetworkConfig) -> Guide:
@@ -25,3 +26,15 @@ def guide_slices(prior: Tensor, valid: Tensor, planes: Tensor, config: NetworkCo
     mean = slices.sum((1, 2, 3), keepdim=True) / valid.sum((1, 2, 3), keepdim=True).clamp_min(1)
     # Turning the mean onto the real axis, as the maps do for the image, removes any global phase.
     return Guide((slices * mean.sgn().conj() - mean.abs()) * valid, valid)
+
+
+def for_sets(guide: Guide, n_sets: int) -> Guide:
+    """One for each image. A second set's folded tissue lies elsewhere in the head, so it has no guide."""
+    is_first = (torch.arange(n_sets, device=guide.valid.device) == 0)[:, None, None, None]
+    return Guide(guide.slices.repeat_interleave(n_sets, 0), (guide.valid[:, None] & is_first).flatten(0, 1))
+
+
+def attention_mask(guide: Guide, config: NetworkConfig) -> Tensor:
+    """On the latent grid: 0, or −∞ where a filter overlaps the prior's border and sees a false edge."""
+    size = config.filter_size
+    return (1 - F.max_pool2d((~guide.valid).to(guide.slices.real), size, 2, size // 2)).log()

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from lggs_core.network.guide import Guide
 
 CELL = 16
-REACH = 1.5
+WINDOW_STD = 1.5
 """The fit's Gaussian window, in cells. It is too wide to draw a new lesion into the guide."""
 
 RIDGE = 1e-4
@@ -29,14 +29,12 @@ def fit_guide(guide: Guide, x: Tensor) -> Guide:
 
 
 def _features(guide: Guide) -> Tensor:
-    """(image, feature, row, column). A neighbour that the prior does not reach counts as w itself."""
-    n_guides = guide.slices.shape[1]
-    w, valid = guide.slices[:, n_guides // 2], guide.valid[:, n_guides // 2]
+    """(image, feature, row, column). A neighbour that the prior does not cover counts as w itself."""
+    middle = guide.slices.shape[1] // 2
+    w, valid = guide.slices[:, middle], guide.valid[:, middle]
     sides = [[(w.roll(step, dim), valid.roll(step, dim)) for step in (1, -1)] for dim in (1, 2)]
-    if n_guides > 2:
-        sides.append(
-            [(guide.slices[:, g], guide.valid[:, g]) for g in (n_guides // 2 - 1, n_guides // 2 + 1)]
-        )
+    if guide.slices.shape[1] > 2:
+        sides.append([(guide.slices[:, g], guide.valid[:, g]) for g in (middle - 1, middle + 1)])
     features = [torch.ones_like(w), w]
     for pair in sides:
         before, after = (torch.where(is_valid, value - w, 0) for value, is_valid in pair)
@@ -53,7 +51,7 @@ def _local_regression(features: Tensor, target: Tensor) -> Tensor:
     moments = (parts[..., :-1, :] @ parts.mT).double() / CELL**2  # a GPU's rounding could outweigh the ridge
     for dim in (1, 2):
         at = torch.arange(moments.shape[dim], dtype=moments.dtype, device=moments.device)
-        window = (-(((at[:, None] - at) / REACH) ** 2) / 2).softmax(1)
+        window = (-(((at[:, None] - at) / WINDOW_STD) ** 2) / 2).softmax(1)
         moments = (moments.movedim(dim, -1) @ window.T).movedim(-1, dim)
     weights = _solve(moments).to(parts).permute(0, 3, 1, 2).contiguous()
     return F.interpolate(weights, scale_factor=CELL, mode="bilinear")[..., :rows, :columns]

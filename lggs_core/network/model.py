@@ -3,39 +3,37 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from lggs_core.network.attention import Adjacency, Clip, GroupMagnitude
 from lggs_core.network.config import NetworkConfig
-from lggs_core.network.filters import initial_filters, real_matrix
-from lggs_core.network.guide import Guide
-from lggs_core.network.lookout import Lookout
+from lggs_core.network.filters import initial_filters
+from lggs_core.network.guide import Guide, for_sets
+from lggs_core.network.guide_fit import fit_guide
+from lggs_core.network.kernels import Kernels
 from lggs_core.network.regulariser import Regulariser
-from lggs_core.network.steering import Steering
-from lggs_core.network.terms import Dual, Grouping, Outlook, Terms
+from lggs_core.network.steering import Steering, scan_features
 from lggs_core.sense import SenseOperator, by_column
 
-if TYPE_CHECKING:
-    from lggs_core.network.fused.regulariser import FusedRegulariser
+Dual = tuple[Tensor | None, Tensor | None]
+"""z and Γ. The first layer is given neither."""
 
 
 class Network(nn.Module):
-    """From x = ỹ and z = 0, each layer computes
+    """From z = 0, x⁻ = ỹ and one gradient step x from there, each further layer computes
 
-        x⁺ = x − η P (EᴴE x − ỹ + B z) + β (x − x⁻)        P = I + γ (I − EᴴE); the paper has β = γ = 0
-        u  = z + A (x⁺ + θ (x⁺ − x))
+        u  = z + A (x + θ (x − x⁻))
         z⁺ = u · min(1, τ / ξ)
+        x⁺ = x − η P (EᴴE x − ỹ + B z⁺) + β (x − x⁻)        P = I + γ (I − EᴴE); the paper has β = γ = 0
 
-    The guide enters through ξ alone: it sets thresholds, and its pixels never reach the image. The first
-    layer's B meets z = 0 and the last layer's dual step never reaches x, so neither has parameters.
+    The guide enters through ξ alone: it sets thresholds, and its pixels never reach the image. The paper
+    starts each layer at x⁺, but its first B meets z = 0 and its last z⁺ never reaches x.
     """
 
-    fused: torch.dtype | None = None
-    """The precision of the CPU's fast regulariser, or None for its definition."""
+    kernels: Callable[[NetworkConfig, torch.Size], Kernels] = Kernels
+    """Makes the regulariser's kernels for an image size. `lggs_core.network.forms` has faster ones."""
 
     checkpoints: bool = False
     """Compute each layer again in the backward pass, rather than keep its features."""
@@ -56,33 +54,26 @@ class Network(nn.Module):
         self.synthesis = nn.Parameter(filters.clone())  # Bᴴ
         self.log_step = nn.Parameter(torch.zeros(config.n_layers))  # η
         self.momentum = constant(0.0, learned=config.momentum)  # β
-        self.boost = constant(0.0, learned=config.preconditioned)  # γ
+        self.preconditioning = constant(0.0, learned=config.preconditioned)  # γ
         self.extrapolation = constant(0.0)  # θ
-        self.log_threshold = constant(math.log(0.005), n_filters)  # τ = (τ₀ + τ₁ σ) (rate / 4)^κ
-        self.log_noise_gain = constant(math.log(0.1), n_filters)
-        self.rate_exponent = constant(0.0, n_filters, learned=config.rate_adaptive)
-        self.clip = Clip()
+        self.log_threshold = constant(math.log(0.005), n_filters)  # τ₀
+        self.log_noise_gain = constant(math.log(0.1), n_filters)  # τ₁
+        self.rate_exponent = constant(0.0, n_filters, learned=config.rate_adaptive)  # κ
         self.steering = Steering(config) if config.steering_channels else None
         if not config.groups_features:
             return
 
-        score, group = (
-            _projection(config.n_score_channels, n_filters),
-            _projection(config.n_group_channels, n_filters),
-        )
+        score = _projection(config.n_score_channels, n_filters)
+        group = _projection(config.n_group_channels, n_filters)
         if config.attends:
             self.w_theta = nn.Parameter(weights(score).clone())
             self.w_phi = nn.Parameter(weights(score).clone())
         self.w_alpha = nn.Parameter(weights(group).clone())
         spread = group[0, ..., 0].abs().T.contiguous() + 1e-3
         self.w_beta = nn.Parameter(spread / spread.sum(1, keepdim=True))
-        self.group_magnitude = GroupMagnitude(config)
-        if not config.attends:
-            return
-
-        self.log_sharpness = constant(math.log(100))
-        self.floor_logit = constant(-2.0 if config.self_floor else -math.inf, learned=config.self_floor)
-        self.adjacency = Adjacency(config)
+        if config.attends:
+            self.log_sharpness = constant(math.log(100))
+            self.floor_logit = constant(-2.0 if config.self_floor else -math.inf, learned=config.self_floor)
 
     def forward(
         self,
@@ -97,61 +88,53 @@ class Network(nn.Module):
 
         `on_adjacency` is shown the last Γ (image, member, row, column), where an image is a plane's set.
         """
-        if (guide is None) != (self.config.n_guides == 0):
-            raise ValueError(f"this network takes {self.config.n_guides} guide slices")
-        regulariser = self._regulariser(self._terms(centred.shape[1], operator, noise_std), centred.shape[2:])
-        lookout, outlook = Lookout(self, centred, mean, operator, noise_std, guide), Outlook()
-        step, momentum, extrapolation = (
-            p.unbind() for p in (self.log_step.exp(), self.momentum, self.extrapolation)
-        )
-        boost = (3 * self.boost).unbind()  # it grows to several, so it must learn faster than the rest
+        config, n_sets = self.config, centred.shape[1]
+        if (guide is None) != (config.n_guides == 0):
+            raise ValueError(f"this network takes {config.n_guides} guide slices")
+        eta, beta, theta = (p.unbind() for p in (self.log_step.exp(), self.momentum, self.extrapolation))
+        gamma = (3 * self.preconditioning).unbind()  # it grows to several, so must learn faster than the rest
 
         def layer(
-            k: int, x: Tensor, previous: Tensor, dual: Dual, outlook: Outlook
-        ) -> tuple[Tensor, Tensor, Dual]:
-            velocity = x - previous
-            pull, dual = regulariser(k, (x + extrapolation[k] * velocity).flatten(0, 1), dual, outlook)
-            gradient = operator.normal(x) - centred + pull.view_as(x)
-            if self.config.preconditioned:
-                gradient = gradient + boost[k] * (gradient - operator.normal(gradient))
-            return x - step[k + 1] * gradient + momentum[k] * velocity, x, dual
+            k: int, regulariser: Regulariser, x: Tensor, previous: Tensor, dual: Dual
+        ) -> tuple[Tensor, Dual]:
+            (z, adjacency), velocity = dual, x - previous
+            u = regulariser.analyse(k, (x + theta[k] * velocity).flatten(0, 1), plus=z)
+            z, adjacency = regulariser.clip(k, u, adjacency)
+            gradient = operator.normal(x) - centred + regulariser.synthesise(k, z).view_as(x)
+            if config.preconditioned:
+                gradient = gradient + gamma[k] * (gradient - operator.normal(gradient))
+            return x - eta[k + 1] * gradient + beta[k] * velocity, (z, adjacency)
 
         if self.checkpoints and torch.is_grad_enabled():
             layer = partial(checkpoint, layer, use_reentrant=False, preserve_rng_state=False)
+        kernels = self.kernels(config, centred.shape[2:])
+        thresholds = self._thresholds(operator.mask, noise_std).repeat_interleave(n_sets, 1)
+        regulariser = Regulariser(kernels, dict(self.named_parameters(recurse=False)), thresholds)
+        if guide:
+            guide = for_sets(guide, n_sets)
+            regulariser = regulariser.guided_by(guide)
+        if self.steering:
+            scan = scan_features(centred + operator.normal(mean.expand_as(centred)), operator.mask, noise_std)
+
         centred = by_column(centred)
-        x, previous, dual = centred - step[0] * (operator.normal(centred) - centred), centred, Dual()
-        for k in range(self.config.n_layers - 1):
-            if news := lookout(k, x.flatten(0, 1)):
-                outlook = regulariser.laid_out(news)
-            x, previous, dual = layer(k, x, previous, dual, outlook)
-        if on_adjacency and dual.adjacency is not None:
-            on_adjacency(regulariser.on_grid(dual.adjacency))
+        x, previous = centred - eta[0] * (operator.normal(centred) - centred), centred
+        dual: Dual = None, None
+        for k in range(config.n_layers - 1):
+            if guide and config.guide_fit and k == config.n_layers // 2:
+                guide = fit_guide(guide, x.flatten(0, 1))
+                regulariser = regulariser.refitted(guide)
+            if self.steering and k % config.steering_every == 0:
+                regulariser = regulariser.steered(*self.steering(k, x, mean, guide, scan, kernels.dtype))
+            previous, (x, dual) = x, layer(k, regulariser, x, previous, dual)
+        if on_adjacency and (adjacency := dual[1]) is not None:
+            on_adjacency(kernels.to_grid(adjacency))
         return x.contiguous()
 
-    def _regulariser(self, terms: Terms, shape: torch.Size) -> "Regulariser | FusedRegulariser":
-        if self.fused is None:
-            return Regulariser(self, terms)
-        from lggs_core.network.fused.regulariser import FusedRegulariser  # Numba is slow to import
-
-        return FusedRegulariser(self.config, terms, shape, self.fused)
-
-    def _terms(self, n_sets: int, operator: SenseOperator, noise_std: Tensor) -> Terms:
-        analysis = real_matrix(self.analysis)
-        rate = 1 / operator.mask.to(noise_std.dtype).mean((1, 2))[:, None]
+    def _thresholds(self, mask: Tensor, noise_std: Tensor) -> Tensor:
+        """τ = (τ₀ + τ₁ σ) (rate / 4)^κ, as (layer, plane, channel)."""
+        rate = 1 / mask.to(noise_std.dtype).mean((1, 2))[:, None]
         affine = self.log_threshold.exp()[:, None] + self.log_noise_gain.exp()[:, None] * noise_std[:, None]
-        thresholds = (affine * (rate / 4) ** self.rate_exponent[:, None]).repeat_interleave(n_sets, 1)
-        terms = Terms(analysis, real_matrix(self.synthesis), thresholds, None, None)
-        if not self.config.groups_features:
-            return terms
-        if not self.config.attends:
-            return terms._replace(grouping=Grouping((real_matrix(self.w_alpha)[..., 0],), self.w_beta.abs()))
-
-        w_alpha, w_phi, w_theta = (real_matrix(w)[..., 0] for w in (self.w_alpha, self.w_phi, self.w_theta))
-        sharpness, floor = self.log_sharpness.exp().unbind(), self.floor_logit.sigmoid().unbind()
-        return terms._replace(
-            grouping=Grouping((w_alpha, w_phi, w_theta), self.w_beta.abs(), sharpness, floor),
-            guide_filters=torch.einsum("oc,kcpt->kopt", torch.cat([w_alpha, w_phi]), analysis),
-        )
+        return affine * (rate / 4) ** self.rate_exponent[:, None]
 
 
 def _projection(n_out: int, n_in: int) -> Tensor:

@@ -1,9 +1,7 @@
-"""A small convolutional network that tells the regulariser, place by place, how hard to press.
+"""A small convolutional network that adapts the regulariser's thresholds and attention, place by place.
 
 One threshold for the whole plane must suit air, white matter, bright fat and a new lesion alike.
 """
-
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,56 +16,56 @@ DETAIL = 0.03
 TYPICAL_EDGE = 0.7
 N_CENTRAL_LINES = 24
 LARGEST_LOG_GAIN = 4
-N_CUES = 8  # three of the image so far, and five of the scan
+N_CONDITIONS = 8  # three of the image so far, and five of the scan
 LAYOUT = torch.channels_last
 
 
-class Steer(NamedTuple):
-    """It only weighs what the layers do anyway, so it adds no pixels of its own or of the prior."""
-
-    gain: Tensor | None = None
-    """(image, channel, row, column) on the latent grid: a factor on τ."""
-
-    trust: Tensor | float = 0
-    """(image, guide, row, column) on the latent grid: added to the scores of each guide slice."""
-
-
 class Steering(nn.Module):
-    """Untrained, it changes nothing, so it can join a trained network."""
+    """It only weighs what the layers do anyway, so it adds no pixels of its own or of the prior.
+
+    Untrained, it changes nothing, so it can join a trained network.
+    """
 
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
-        width, turns = config.steering_channels, range(0, config.n_layers - 1, config.steering_every)
+        self.every, width = config.steering_every, config.steering_channels
+        layers = range(0, config.n_layers - 1, self.every)
         self.image = _Edges(1, width)
         self.changes = _Edges(config.n_guides, width) if config.n_guides else None
-        self.cues = _Convolution(N_CUES, width, 1)
+        self.conditioning = _Convolution(N_CONDITIONS, width, 1)
         self.fine, self.coarse, self.wide, self.joint = (_Convolution(width, width, 3) for _ in range(4))
-        self.gains = nn.ModuleList(_Convolution(width, config.n_filters, 1, scale=0) for _ in turns)
-        self.trusts = nn.ModuleList(
-            _Convolution(width, config.n_guides, 1, scale=0) for _ in turns if self.changes
+        self.gains = nn.ModuleList(_Convolution(width, config.n_filters, 1, scale=0) for _ in layers)
+        self.score_biases = nn.ModuleList(
+            _Convolution(width, config.n_guides, 1, scale=0) for _ in layers if self.changes
         )
 
     def forward(
-        self, turn: int, x: Tensor, mean: Tensor, guide: Guide | None, of_scan: Tensor, dtype: torch.dtype
-    ) -> Steer:
-        """From x (image, row, column), the `mean` that it lacks, and `scan_cues`. Features are in `dtype`."""
+        self, k: int, x: Tensor, mean: Tensor, guide: Guide | None, scan: Tensor, dtype: torch.dtype | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """A factor on τ (image, channel, row, column) and a bias on scores (image, guide, row, column).
+
+        Both are on the latent grid, and hold from layer `k` on. They come from x (plane, set, row, column),
+        the `mean` that it lacks, and `scan_features`, by way of features in `dtype`, if given.
+        """
+        x, mean, scan = (each.flatten(0, 1) for each in (x, mean, scan))
+        dtype = dtype or x.real.dtype
         edges = self.image(x[:, None], dtype)
-        change = reached = torch.zeros_like(x.real)
+        change = covered = torch.zeros_like(x.real)
         if guide and self.changes:
             changes = (guide.slices - x[:, None]) * guide.valid
             edges = edges + self.changes(changes, dtype)
             middle = changes.shape[1] // 2
-            change, reached = changes[:, middle].real, guide.valid[:, middle].to(reached)
-        brightness, change, reached = _halved(torch.stack([(x + mean).abs(), change, reached], 1)).split(1, 1)
-        cues = torch.cat([_level(brightness), (change.abs() / DETAIL).log1p(), reached, of_scan], 1)
+            change, covered = changes[:, middle].real, guide.valid[:, middle].to(covered)
+        brightness, change, covered = _halved(torch.stack([(x + mean).abs(), change, covered], 1)).split(1, 1)
+        conditions = torch.cat([_log_level(brightness), (change.abs() / DETAIL).log1p(), covered, scan], 1)
 
-        h = (self.fine(edges.abs().log1p() - TYPICAL_EDGE) + self.cues(cues.to(dtype))).relu()
+        h = (self.fine(edges.abs().log1p() - TYPICAL_EDGE) + self.conditioning(conditions.to(dtype))).relu()
         far = self.wide(self.coarse(_halved(h)).relu())
         far = F.interpolate(far, scale_factor=2)[..., : h.shape[2], : h.shape[3]]
         h = h + self.joint((h + far).relu()).relu()
 
-        gain = self.gains[turn](h).clamp(-LARGEST_LOG_GAIN, LARGEST_LOG_GAIN).exp()
-        return Steer(gain, self.trusts[turn](h).to(x.real) if guide else 0)
+        gain = self.gains[k // self.every](h).clamp(-LARGEST_LOG_GAIN, LARGEST_LOG_GAIN).exp()
+        return gain, self.score_biases[k // self.every](h).to(x.real) if guide else None
 
 
 class _Convolution(nn.Module):
@@ -97,8 +95,8 @@ class _Edges(nn.Module):
         return F.conv2d(F.pad(parts, (2, 3, 2, 3)), filters.to(dtype, memory_format=LAYOUT), stride=2)
 
 
-def scan_cues(zero_filled: Tensor, mask: Tensor, noise_std: Tensor) -> Tensor:
-    """(plane, set, cue, row, column) on the latent grid, from Eᴴy (plane, set, row, column).
+def scan_features(zero_filled: Tensor, mask: Tensor, noise_std: Tensor) -> Tensor:
+    """(plane, set, feature, row, column) on the latent grid, from Eᴴy (plane, set, row, column).
 
     The first is the image of the k-space centre alone. Nearly free of aliases, it shows where there is air.
     """
@@ -110,13 +108,14 @@ def scan_cues(zero_filled: Tensor, mask: Tensor, noise_std: Tensor) -> Tensor:
 
     mask = mask.to(noise_std.dtype)
     by_line, sampled = mask.mean(2), mask.mean((1, 2))
-    hollow = 1 - (torch.fft.ifftshift(mask, (1, 2)) * window).sum((1, 2)) / window.sum()
-    scattered = (by_line * (1 - by_line)).mean(1) / sampled  # zero if every line is whole
-    scalars = (noise_std / 0.02).clamp(0.1, 10).log(), (4 * sampled).log(), 2 * hollow, scattered
-    return torch.stack([_level(blurred), *(s[:, None, None, None].expand_as(blurred) for s in scalars)], 2)
+    missing_centre = 1 - (torch.fft.ifftshift(mask, (1, 2)) * window).sum((1, 2)) / window.sum()
+    partial_lines = (by_line * (1 - by_line)).mean(1) / sampled  # zero if every line is whole
+    scalars = (noise_std / 0.02).clamp(0.1, 10).log(), (4 * sampled).log(), 2 * missing_centre, partial_lines
+    constant = (scalar[:, None, None, None].expand_as(blurred) for scalar in scalars)
+    return torch.stack([_log_level(blurred), *constant], 2)
 
 
-def _level(magnitude: Tensor) -> Tensor:
+def _log_level(magnitude: Tensor) -> Tensor:
     return (magnitude / 0.3 + 0.1).log()
 
 

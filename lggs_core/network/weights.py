@@ -8,7 +8,7 @@ from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors.numpy
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
     from lggs_core.network.model import Network
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+RENAMED_IN_FORMAT_3 = {"boost": "preconditioning", "cues": "conditioning", "trusts": "score_biases"}
 SHIPPED = Path(__file__).parent.parent / "weights"
 GUIDED, UNGUIDED = SHIPPED / "guided.safetensors", SHIPPED / "unguided.safetensors"
 
@@ -82,6 +83,14 @@ def shipped_weights(path: Path) -> Weights:
     return _read(path)
 
 
+def with_current_names(parameters: dict[str, Any]) -> dict[str, Any]:
+    """The `parameters` of a weights file or a training checkpoint of any format, as `Network` names them."""
+    return {
+        ".".join(RENAMED_IN_FORMAT_3.get(part, part) for part in name.split(".")): each
+        for name, each in parameters.items()
+    }
+
+
 def _read(path: Path) -> Weights:
     try:
         with safetensors.safe_open(path, "numpy") as file:
@@ -100,4 +109,4 @@ def _read(path: Path) -> Weights:
     if not is_trained or not all(np.isfinite(each).all() for each in finite):
         raise LggsError(f"{path}: these weights are untrained or not finite")
     name = f"{path.stem}-{hashlib.sha256(content).hexdigest()[:8]}"
-    return Weights(path, name, about["n_steps"], config, parameters)
+    return Weights(path, name, about["n_steps"], config, with_current_names(parameters))

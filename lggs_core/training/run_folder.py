@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lggs_core.errors import LggsError
 from lggs_core.network.model import Network
-from lggs_core.network.weights import save_weights
+from lggs_core.network.weights import save_weights, with_current_names
 from lggs_core.training import ranks
 from lggs_core.training.optimisers import Optimisers
 from lggs_core.training.recipe import Recipe
@@ -48,7 +48,7 @@ class RunFolder:
             raise LggsError(
                 f"{self.path} holds a run of another recipe ({changed[0]}): choose another output folder"
             )
-        self.network.load_state_dict(checkpoint["network"])
+        self.network.load_state_dict(with_current_names(checkpoint["network"]))
         self.optimisers.load_state_dict(checkpoint["optimisers"])
         if ranks.rank() == 0:  # the run may have stopped between its two files
             save_weights(self.network, checkpoint["step"], self.weights)

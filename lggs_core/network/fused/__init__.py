@@ -1,1 +1,1 @@
-"""The regulariser's fast form on a CPU: matrix products by oneDNN or MKL, and all between them in Numba."""
+"""The regulariser's fast CPU kernels: matrix products by oneDNN or MKL, and all between them in Numba."""

@@ -1,9 +1,13 @@
 """Small networks and problems."""
 
+from functools import partial
+
 import torch
 
 from lggs_core.network.config import NetworkConfig
+from lggs_core.network.fused.kernels import FusedKernels
 from lggs_core.network.guide import Guide
+from lggs_core.network.kernels import Kernels
 from lggs_core.network.model import Network
 from lggs_core.sense import SenseOperator
 
@@ -12,6 +16,11 @@ SMALL = NetworkConfig(
 )
 EXTRAS = {"momentum": True, "preconditioned": True, "self_floor": True, "rate_adaptive": True}
 STEERED = {"steering_channels": 3, "steering_every": 2, "n_layers": 4}
+
+
+def kernels_in(dtype):
+    """The fused ones, whatever the processor has instructions for; or the plain ones for None."""
+    return partial(FusedKernels, dtype=dtype) if dtype else Kernels
 
 
 def shaken(config):

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,15 +14,16 @@ from hypothesis import strategies as st
 
 from benchmarks.network import examples
 from lggs_core.network.config import NetworkConfig
-from lggs_core.network.forms import fuse
+from lggs_core.network.forms import compile_parts, fuse
 from lggs_core.network.guide import Guide, guide_slices
+from lggs_core.network.kernels import Kernels
 from lggs_core.network.weights import GUIDED, UNGUIDED, load_weights
 from lggs_core.sampling import acs_mask, regular_mask
 from lggs_core.sense import SenseOperator, subtract_mean
 from lggs_core.simulation.coils import coil_sensitivities
 from lggs_core.simulation.head import Head, axial_grid
 from lggs_core.training.objective import Objective
-from tests.lggs_core.network.small import EXTRAS, SMALL, STEERED, problem, shaken
+from tests.lggs_core.network.small import EXTRAS, SMALL, STEERED, kernels_in, problem, shaken
 
 CONFIGS = st.builds(
     NetworkConfig,
@@ -71,7 +73,7 @@ def test_the_fused_form_has_the_definitions_values_and_gradients(config, rows, c
     centred, mean = torch.randn_like(maps[:, :, 0]), torch.randn_like(maps[:, :, 0, :1, :1])
     inputs = centred, mean, SenseOperator(maps, mask), torch.rand(n_planes), guide
     expected = outcomes(network, *inputs)
-    assert fuse(network, "float32").fused == torch.float32
+    assert fuse(network, "float32").kernels(config, (rows, columns)).dtype == torch.float32
     assert_near(outcomes(network, *inputs), expected, 2e-3)
 
 
@@ -80,7 +82,7 @@ def test_bfloat16_gradients_point_the_same_way(n_guides):
     config = replace(SMALL, n_guides=n_guides, **EXTRAS)
     network, inputs = shaken(config).float(), problem(config, (41, 38), torch.cfloat)
     expected = outcomes(network, *inputs)
-    network.fused = torch.bfloat16
+    network.kernels = kernels_in(torch.bfloat16)
     assert_near(outcomes(network, *inputs), expected, 0.1)
 
 
@@ -104,7 +106,7 @@ def test_bfloat16_moves_neither_the_shipped_networks_error_nor_their_gradient(pa
     network = load_weights(path).network
     truth, inputs = follow_up(network.config)
     images, errors, gradients = [], [], []
-    for network.fused in (None, torch.bfloat16):
+    for network.kernels in (Kernels, kernels_in(torch.bfloat16)):
         images.append(network(*inputs) + inputs[1])
         errors.append(100 * (images[-1] - truth).norm() / truth.norm())
         gradients.append(torch.autograd.grad(errors[-1], network.log_threshold)[0].flatten())
@@ -126,7 +128,7 @@ def test_checkpoints_change_no_gradient_and_keep_far_less(fused):
         **EXTRAS,
     )
     network, inputs = shaken(config).float(), problem(config, (40, 40), torch.cfloat)
-    network.fused, results, kept = fused, [], []
+    network.kernels, results, kept = kernels_in(fused), [], []
 
     def keep(tensor):
         kept[-1] += tensor.nbytes
@@ -143,12 +145,29 @@ def test_checkpoints_change_no_gradient_and_keep_far_less(fused):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_nan_in_the_guide_is_not_hidden(dtype):
     network, inputs = shaken(SMALL).float(), problem(SMALL, dtype=torch.cfloat)
-    network.fused, inputs[-1].slices[0, 0, 4, 4] = dtype, torch.nan
+    network.kernels, inputs[-1].slices[0, 0, 4, 4] = kernels_in(dtype), torch.nan
     assert network(*inputs).isnan().any()
 
 
 def test_a_window_within_the_image_keeps_the_definition():
-    assert fuse(shaken(replace(SMALL, self_window=3))).fused is None
+    assert fuse(shaken(replace(SMALL, self_window=3))).kernels is Kernels
+
+
+def test_the_compiled_kernels_are_whole_graphs_that_serve_every_layer_and_pass(monkeypatch):
+    graphs = []
+
+    def backend(graph, inputs):  # needs no C++ compiler
+        graphs.append(graph)
+        return graph
+
+    config = replace(SMALL, **EXTRAS, **STEERED)
+    network, inputs = shaken(config), problem(config)
+    expected = outcomes(network, *inputs)
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend, fullgraph=True))
+    compile_parts(network)
+    for _ in range(2):
+        assert_near(outcomes(network, *inputs), expected, 1e-12)
+    assert len(graphs) == 5  # the similarities of the image and of the guides, softmax, pool and clip
 
 
 def test_a_second_process_compiles_nothing_and_needs_no_compiler():

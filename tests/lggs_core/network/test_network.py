@@ -15,42 +15,7 @@ from lggs_core.network.guide import Guide, guide_slices
 from lggs_core.network.model import Network
 from lggs_core.network.weights import GUIDED, load_weights, save_weights
 from lggs_core.sense import SenseOperator
-from tests.lggs_core.network import reference
-from tests.lggs_core.network.small import EXTRAS, SMALL, STEERED, problem, shaken
-
-
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {},
-        {"n_guides": 0},
-        {"n_guides": 0, "channel_groups": True},
-        {"n_guides": 0, "self_window": 3},
-        {"n_guides": 5, "guide_window": 1},
-        {"n_guides": 1, "guide_window": 7, "self_window": 3, "filter_size": 7},
-        {"similarity": "plain"},
-        EXTRAS,
-    ],
-    ids=str,
-)
-def test_the_network_is_the_equations_looped_over_pixels(changes):
-    config = replace(SMALL, **changes)
-    network, (centred, mean, operator, noise_std, guide) = shaken(config), problem(config)
-    valid = np.ones((config.n_guides, 5, 6), bool)
-    if guide:  # the last guide is missing
-        guide.valid[:, 1:][:, -1:] = valid[1:][-1:] = False
-    expected = reference.unroll(
-        network,
-        centred[0, 0].numpy(),
-        lambda x: operator.adjoint(operator.forward(torch.from_numpy(x)[None, None]))[0, 0].numpy(),
-        0.3,
-        9 / 5,
-        guide.slices[0].numpy() if guide else [],
-        valid,
-    )
-    np.testing.assert_allclose(
-        network(centred, mean, operator, noise_std, guide)[0, 0].detach(), expected, atol=1e-8
-    )
+from tests.lggs_core.network.small import EXTRAS, SMALL, STEERED, kernels_in, problem, shaken
 
 
 @pytest.mark.parametrize(
@@ -158,10 +123,17 @@ def test_weights_of_format_1_give_the_image_that_they_gave_then(name, fused):
         load_weights(folder / f"{name}.safetensors").network,
         load_file(folder / "scan.safetensors"),
     )
-    network.fused, operator = fused, SenseOperator(then["maps"], then["mask"])
+    network.kernels, operator = kernels_in(fused), SenseOperator(then["maps"], then["mask"])
     guide = Guide(then["guide"], then["valid"]) if name == "guided" else None
     image = network(then["centred"], then["centred"][..., :1, :1], operator, then["noise_std"], guide)
     torch.testing.assert_close(image, then[name], atol=1e-3, rtol=0)
+
+
+def test_a_newer_format_is_refused_as_such(tmp_path, monkeypatch):
+    save_weights(Network(SMALL), 1, tmp_path / "w.safetensors")
+    monkeypatch.setattr("lggs_core.network.weights.FORMAT_VERSION", 2)
+    with pytest.raises(LggsError, match="format 3 need a newer lggs"):
+        load_weights(tmp_path / "w.safetensors")
 
 
 def test_missing_random_and_damaged_weights_are_refused(tmp_path):

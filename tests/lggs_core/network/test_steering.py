@@ -5,7 +5,7 @@ import torch
 
 from lggs_core.network.guide import Guide
 from lggs_core.network.model import Network
-from lggs_core.network.steering import scan_cues
+from lggs_core.network.steering import scan_features
 from lggs_core.sampling import acs_mask, regular_mask
 from lggs_core.sense import SenseOperator
 from tests.lggs_core.network.small import EXTRAS, SMALL, STEERED, problem, shaken
@@ -34,7 +34,7 @@ def test_new_steering_changes_nothing_and_its_gain_is_a_factor_on_the_thresholds
 def test_a_guide_that_is_not_trusted_counts_as_missing():
     plain = shaken(replace(SMALL, n_layers=4))
     steered, (*inputs, guide) = with_steering(plain), problem(plain.config)
-    for head in steered.steering.trusts:
+    for head in steered.steering.score_biases:
         head.bias.data[-1] = -1e4
     distrusted = steered(*inputs, guide)
     assert not torch.allclose(distrusted, plain(*inputs, guide))
@@ -64,12 +64,12 @@ def test_planes_are_steered_each_on_its_own():
     torch.testing.assert_close(together, torch.cat([network(*first), network(*second)]))
 
 
-def test_the_blurred_cue_shows_air_where_the_zero_filled_image_shows_an_alias():
+def test_the_blurred_image_shows_air_where_the_zero_filled_image_shows_an_alias():
     shape, head = (128, 16), torch.zeros(1, 1, 128, 16, dtype=torch.cfloat)
     head[..., 44:84, :] = 1
     mask = (regular_mask(shape, 4, False) | acs_mask(shape, 24, False))[None]
     zero_filled = SenseOperator(torch.ones(1, 1, 1, *shape, dtype=torch.cfloat), mask).normal(head)
-    brightness = 0.3 * (scan_cues(zero_filled, mask, torch.tensor([0.02]))[0, 0, 0].exp() - 0.1)
+    brightness = 0.3 * (scan_features(zero_filled, mask, torch.tensor([0.02]))[0, 0, 0].exp() - 0.1)
     assert zero_filled[0, 0, :24].abs().max() > 0.05
     assert brightness[:12].max() < 0.005
     assert brightness[28:36].min() > 0.95

@@ -1,9 +1,10 @@
 import torch
 
 from benchmarks.network import examples
+from lggs_core.network.kernels import Kernels
 from lggs_core.training.objective import Objective
 from lggs_core.training.step import made_fast
-from tests.lggs_core.network.small import SMALL, shaken
+from tests.lggs_core.network.small import SMALL, kernels_in, shaken
 
 
 def test_the_fast_step_has_the_loss_and_gradients_of_the_plain_one():
@@ -14,8 +15,8 @@ def test_the_fast_step_has_the_loss_and_gradients_of_the_plain_one():
     network.log_threshold.data -= 2
     plain = Objective(network, 8)
     fast = made_fast(plain, batch)
-    assert network.fused is not None
-    for step, network.fused in ((plain, None), (fast, torch.float32)):
+    assert network.kernels is not Kernels
+    for step, network.kernels in ((plain, Kernels), (fast, kernels_in(torch.float32))):
         network.zero_grad()
         loss = step(*batch)
         (3 * loss).backward()

@@ -71,6 +71,18 @@ def test_a_run_is_seeded_and_resumes(data, tmp_path):
         train(short, data, tmp_path / "c", CPU)
 
 
+def test_a_checkpoint_with_the_names_of_format_2_resumes(data, tmp_path):
+    short = recipe(tmp_path, steps=1, network=TINY | {"preconditioned": True, "steering_channels": 2})
+    expected = load_weights(train(short, data, tmp_path, CPU)).name
+    checkpoint = torch.load(tmp_path / "checkpoint.pt")
+    for now, then in {"preconditioning": "boost", "conditioning": "cues", "score_biases": "trusts"}.items():
+        assert any(now in name for name in checkpoint["network"])
+        checkpoint["network"] = {name.replace(now, then): p for name, p in checkpoint["network"].items()}
+    torch.save(checkpoint, tmp_path / "checkpoint.pt")
+    (tmp_path / "weights.safetensors").unlink()
+    assert load_weights(train(short, data, tmp_path, CPU)).name == expected
+
+
 def test_a_run_that_diverges_says_so_and_writes_no_weights(data, tmp_path):
     with pytest.raises(LggsError, match="diverged"):
         train(recipe(tmp_path, learning_rate=1e4, steps=200, reuse=10), data, tmp_path, CPU)
