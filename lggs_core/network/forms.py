@@ -1,6 +1,6 @@
 """Which kernels a network runs on, on which device."""
 
-from functools import partial
+from functools import cache, partial
 
 import torch
 
@@ -34,13 +34,11 @@ def warm_up(network: Network) -> None:
 
 def compile_parts(network: Network) -> Network:
     """Let `torch.compile` fuse the plain kernels' pointwise work. It takes seconds in every new process."""
+    compiler = cache(partial(torch.compile, dynamic=False))
 
     class CompiledKernels(Kernels):  # the rest are matrix products or convolutions
-        similarities = torch.compile(Kernels.similarities, dynamic=False)
-        softmax = torch.compile(Kernels.softmax, dynamic=False)
-        pool = torch.compile(Kernels.pool, dynamic=False)
-        modulus = torch.compile(Kernels.modulus, dynamic=False)
-        clip = torch.compile(Kernels.clip, dynamic=False)
+        compiled = staticmethod(compiler)
+        pool, modulus, clip = map(compiler, (Kernels.pool, Kernels.modulus, Kernels.clip))
 
     network.kernels = CompiledKernels
     return network

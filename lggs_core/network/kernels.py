@@ -1,6 +1,6 @@
 """The regulariser's operations in plain PyTorch. They are the definition, which faster kernels must match."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 
 import torch
@@ -23,6 +23,11 @@ class Kernels:
 
     def __init__(self, config: NetworkConfig, shape: Size, dtype: torch.dtype | None = None) -> None:
         self.config, self.shape, self.dtype = config, shape, dtype
+
+    @staticmethod
+    def compiled(step: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        """A `step` made of several kernels, for a compiler to join if there is one."""
+        return step
 
     def from_grid(self, grid: Tensor) -> Tensor:
         """(..., row, column) of the latent grid in these kernels' layout; `to_grid` goes back."""

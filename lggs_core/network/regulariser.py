@@ -83,10 +83,13 @@ class Regulariser:
             features = kernels.analyse_guide(self.guide, self.guide_filters[k][: sum(sizes[:QUERY])])
             guide = features.split(sizes[:QUERY], kernels.channel_axis)
         if rebuilds or adjacency is None:
-            adjacency = self._adjacency(k, own[QUERY], own[KEY], guide[KEY])
+            attend = kernels.compiled(Regulariser._adjacency)
+            adjacency = attend(self, own[QUERY], own[KEY], guide[KEY], self.sharpness[k], self.floor[k])
         return kernels.mix(self.w_beta, kernels.pool(own[VALUE], guide[VALUE], adjacency)), adjacency
 
-    def _adjacency(self, k: int, query: Tensor, key: Tensor, guide_keys: Tensor | None) -> Tensor:
+    def _adjacency(
+        self, query: Tensor, key: Tensor, guide_keys: Tensor | None, sharpness: Tensor, floor: Tensor
+    ) -> Tensor:
         """Γ: one softmax over the members of a pixel's group, first the image's own and then the guides'."""
         kernels, config = self.kernels, self.config
         scores = kernels.similarities(query, key, config.self_window, False)
@@ -94,7 +97,7 @@ class Regulariser:
             phase_invariant = config.similarity == "phase-invariant"
             cross = kernels.similarities(query, guide_keys, config.guide_window, phase_invariant)
             scores = torch.cat([scores, cross], 1)
-        return kernels.softmax(scores, self.sharpness[k], self.bias, self.floor[k])
+        return kernels.softmax(scores, sharpness, self.bias, floor)
 
     def _for_members(self, bias: Tensor) -> Tensor:
         """A `bias` (image, guide, row, column) on each score of Γ. The image's own have none."""

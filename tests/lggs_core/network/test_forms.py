@@ -167,7 +167,7 @@ def test_the_compiled_kernels_are_whole_graphs_that_serve_every_layer_and_pass(m
     compile_parts(network)
     for _ in range(2):
         assert_near(outcomes(network, *inputs), expected, 1e-12)
-    assert len(graphs) == 5  # the similarities of the image and of the guides, softmax, pool and clip
+    assert len(graphs) == 3  # Γ, pooling and clipping
 
 
 def test_a_second_process_compiles_nothing_and_needs_no_compiler():
