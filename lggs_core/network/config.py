@@ -49,7 +49,8 @@ class NetworkConfig:
     """Filters also see the conjugate image, so they can use that it is nearly real."""
 
     channel_groups: bool = False
-    """ξ = W_β |W_α u| even where there is nothing to attend to, as without guides."""
+    """ξ = W_β |W_α u| even where there is nothing to attend to, as without guides.
+    With ξ = |u| and long steps the layers turn chaotic, and training stalls."""
 
     steering_channels: int = 0
     """The width of a convolutional network that sets thresholds and attention place by place; 0 for none."""

@@ -15,7 +15,7 @@ from safetensors.numpy import load_file, save_file
 import lggs
 from lggs_core.errors import LggsError
 from lggs_core.network import model
-from lggs_core.network.weights import GUIDED, shipped_weights
+from lggs_core.network.weights import FORMAT_VERSION, GUIDED, shipped_weights
 from pipelines.api import reconstruct
 from pipelines.loading.loader import SHIPPED, load_pipeline
 from pipelines.online.warm_up import warm_up
@@ -75,7 +75,7 @@ def test_no_scan_waits_for_a_library_after_warming_up(follow_up, store_with_prio
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda about, tensors: about.update(format=3), "need a newer lggs"),
+        (lambda about, tensors: about.update(format=FORMAT_VERSION + 1), "need a newer lggs"),
         (lambda about, tensors: about.update(n_steps=0), "untrained"),
         (lambda about, tensors: about.pop("n_steps"), "damaged"),
         (lambda about, tensors: tensors.update(log_step=tensors["log_step"] * np.nan), "not finite"),
