@@ -48,7 +48,7 @@ def spoiled(fault: Fault, items: Iterable[object], context: Context) -> Iterator
         if isinstance(item, Measurement):
             n = item.kspace.mask.shape[1]
             line = torch.arange(n)[:, None] - n // 2
-            data = fault(item.kspace.dense(), line, line / (n * item.frame.grid.spacing_mm[1]))
+            data = fault(item.kspace.dense(), line, line / (n * item.geometry.grid.spacing_mm[1]))
             kspace = KSpace.from_dense(data, item.kspace.mask)
             item = replace(item, kspace=kspace, reference=replace(item.reference, kspace=kspace))
         yield item

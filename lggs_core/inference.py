@@ -62,10 +62,9 @@ def run_networks(
     if n_consistency_steps is None:
         n_consistency_steps = round(FULL_CONSISTENCY_STEPS * int(mask.count_nonzero()) / mask.numel())
 
-    def solve(batch: Batch) -> Solution:
-        planes, operator = batch.planes, batch.operator
+    def solve(batch: Batch, operator: SenseOperator) -> Solution:
         sets = slice(None if operator.maps[:, 1:].any() else 1)  # not every plane of a volume folds over
-        centred, mean = batch.centred[:, sets], batch.mean[:, sets]
+        planes, centred, mean = batch.planes, batch.centred[:, sets], batch.mean[:, sets]
         operator = SenseOperator(operator.maps[:, sets], operator.mask)
         noise_std = torch.full((len(centred),), problem.noise_std / problem.scale, device=device)
         image, share = torch.zeros_like(centred), torch.zeros((), device=device)
@@ -92,8 +91,8 @@ def run_networks(
 def combine_coils(problem: Problem, batches: Iterable[Batch]) -> Iterator[Solution]:
     """Batch by batch: the image of a fully sampled scan."""
 
-    def combine(batch: Batch) -> Solution:
-        return _solution(problem, batch.operator, batch.centred + batch.mean, batch.planes)
+    def combine(batch: Batch, operator: SenseOperator) -> Solution:
+        return _solution(problem, operator, batch.centred + batch.mean, batch.planes)
 
     return problem.map(combine, batches)
 

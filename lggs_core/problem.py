@@ -1,7 +1,7 @@
 """A volume's reconstruction problem."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
 
@@ -29,12 +29,14 @@ class Encoding:
 
     def map(self, work: Callable[[slice, SenseOperator], T], n_ahead: int = N_AHEAD) -> Iterator[T]:
         """`work` on each batch of planes with its E, as it finishes."""
+        shape = self.kspace.mask.shape
+        return stream_planes(
+            lambda planes: work(planes, self.operator(planes)), shape, self.device, n_ahead=n_ahead
+        )
 
-        def with_operator(planes: slice) -> T:
-            maps = upsample_maps(self.maps[planes].to(self.device), self.kspace.mask.shape[1:])
-            return work(planes, SenseOperator(maps, self._mask[planes].to(self.device)))
-
-        return stream_planes(with_operator, self.kspace.mask.shape, self.device, n_ahead=n_ahead)
+    def operator(self, planes: slice) -> SenseOperator:
+        maps = upsample_maps(self.maps[planes].to(self.device), self.kspace.mask.shape[1:])
+        return SenseOperator(maps, self._mask[planes].to(self.device))
 
     def data(self, planes: slice) -> Tensor:
         """y (plane, coil, row, column)."""
@@ -46,19 +48,13 @@ class Encoding:
 
 
 class Batch(NamedTuple):
-    """The network's input for some consecutive planes, in units of their problem's scale."""
+    """The network's input for some consecutive planes, on the CPU and in units of the problem's scale."""
 
     planes: slice
-    operator: SenseOperator
     centred: Tensor
     """ỹ = Eᴴy − μ EᴴE 1 (plane, set, row, column)."""
     mean: Tensor
     """μ (plane, set, 1, 1)."""
-
-    def select(self, planes: slice) -> "Batch":
-        own = slice(planes.start - self.planes.start, planes.stop - self.planes.start)
-        operator = SenseOperator(self.operator.maps[own], self.operator.mask[own])
-        return Batch(planes, operator, self.centred[own], self.mean[own])
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,21 +77,24 @@ class Problem:
         keeps_mean = is_fully_sampled(self.encoding.kspace.mask)
 
         def centre(planes: slice, operator: SenseOperator) -> Batch:
-            adjoint = self.adjoint(planes, operator)
-            if keeps_mean:
-                return Batch(planes, operator, adjoint, torch.zeros_like(adjoint[..., :1, :1]))
-            # A new operator, since this one is about to hold a second copy of the maps.
-            return Batch(planes, replace(operator), *subtract_mean(adjoint, operator))
+            centred = self.adjoint(planes, operator)
+            mean = torch.zeros_like(centred[..., :1, :1])
+            if not keeps_mean:
+                centred, mean = subtract_mean(centred, operator)
+            return Batch(planes, centred.cpu(), mean.cpu())
 
         return self.encoding.map(centre, n_ahead=1)  # the solver is far slower, and has its own queue
 
     def map(
-        self, work: Callable[[Batch], T], batches: Iterable[Batch], progress: Progress = silent
+        self, work: Callable[[Batch, SenseOperator], T], batches: Iterable[Batch], progress: Progress = silent
     ) -> Iterator[T]:
-        """`work` on each of the `batches`, as it finishes."""
+        """`work` on each of the `batches` with its E, on the device, as it finishes."""
+        device = self.encoding.device
 
         def on_planes(batch: Batch, planes: slice) -> T:
-            return work(batch.select(planes))
+            own = slice(planes.start - batch.planes.start, planes.stop - batch.planes.start)
+            part = Batch(planes, batch.centred[own].to(device), batch.mean[own].to(device))
+            return work(part, self.encoding.operator(planes))
 
         jobs = ((batch.planes, partial(on_planes, batch)) for batch in batches)
-        return stream_jobs(jobs, len(self.encoding.maps), self.encoding.device, progress)
+        return stream_jobs(jobs, len(self.encoding.maps), device, progress)

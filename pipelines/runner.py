@@ -7,8 +7,8 @@ pass finds there if its inputs turn out identical.
 """
 
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import pairwise
 
@@ -26,9 +26,12 @@ def run(pipeline: Pipeline, readouts: Iterable[Readouts], context: Context) -> I
     """
     waited = dict.fromkeys(["(reading)", *pipeline], 0.0)
     stream = _timed(fingerprinted(readouts, context), waited, "(reading)")
-    for name, gadget in pipeline.items():
-        stream = _timed(gadget(stream, context), waited, name)
-    with context.delivery.under_way():
+    with context.delivery.under_way(), ExitStack() as stages:
+        for name, gadget in pipeline.items():
+            items = gadget(stream, context)
+            if isinstance(items, Generator):  # after an error further on, it may still hold threads
+                stages.callback(items.close)
+            stream = _timed(items, waited, name)
         for item in stream:
             if isinstance(item, Image):
                 yield item

@@ -48,8 +48,10 @@ class VariationalNetwork(nn.Module):
             change = self.step[k].abs() * (operator.normal(x) - centred) + _on_parts(refiner, x)
             if guide is not None:
                 side = _standardised(guide.slices.real)[0].repeat_interleave(x.shape[1], 0)
-                pull, damping = _on_parts(self.guides[k], x, side), (2 * self.log_delta).exp()
-                change = change + self.trust[k].abs() * damping * solve(pull, operator, N_CG_STEPS, damping)
+                prior_term, damping = _on_parts(self.guides[k], x, side), (2 * self.log_delta).exp()
+                change = change + self.trust[k].abs() * damping * solve(
+                    prior_term, operator, N_CG_STEPS, damping
+                )
             x = x - change
         if on_adjacency:  # it has no attention to show
             on_adjacency(x.real.new_zeros(x.shape[0] * x.shape[1], 2, 1, 1))

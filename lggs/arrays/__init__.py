@@ -1,5 +1,6 @@
 """K-space as an array in, an image as an array out, through the same chain as a raw file."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -51,8 +52,8 @@ def reconstruct_array(
 
     The magnitude of `prior` (z, y, x) is registered and checked like a stored exam. It has the same voxels,
     `spacing_mm` along (z, y, x), but may have more or fewer of them. Without `spacing_mm`, a head's usual
-    field of view is assumed. Without `is_3d`, the signal tells partitions from slices. `noise` (coil, sample)
-    whitens the coils. Bad input raises `LggsError`.
+    field of view is assumed. Partitions need `is_3d`. `noise` (coil, sample) whitens the coils.
+    Bad input raises `LggsError`.
     """
     scan = ArrayScan.of(kspace, spacing_mm, is_3d, noise)
     exam = None if prior is None else _as_exam(as_array(prior, "prior", ("z", "y", "x")), scan.grid)
@@ -65,7 +66,19 @@ def reconstruct_array(
     if spacing_mm is None and exam:
         assumed = "×".join(f"{mm:.3g}" for mm in scan.grid.spacing_mm)
         context.report.warn(f"no spacing_mm was given, so registration assumes {assumed} mm", "prior", "note")
-    series = {image.series: image.pixels for image in whole_images(run(chain, scan.readouts(), context))}
+    images = whole_images(run(chain, scan.readouts(), context))
+    if not images[0].grid.matches(scan.grid):
+        raise LggsError(
+            "this pipeline mirrors or moves the voxels' coordinates, which an array does not have"
+        )
+    # We made the geometry, and an array has no order in time to be cut short in.
+    findings = context.report.findings
+    findings[:] = [finding for finding in findings if finding.kind not in ("geometry", "cut-short")]
+    if any(finding.kind == "mismatch" for finding in findings):
+        context.report.warn("check that the prior has the image's axes, directions and voxel size", "prior")
+    # Zeros at the edges made a smaller matrix, on which a unitary transform gives a brighter image.
+    gain = math.sqrt(math.prod(images[0].geometry.grid.shape) / math.prod(scan.grid.shape))
+    series = {each.series: each.pixels * (1 if each.series == "reliance" else gain) for each in images}
     return ArrayResult(series.pop("image"), context.report, series)
 
 

@@ -16,6 +16,7 @@ from lggs_core.geometry import Grid
 from lggs_core.line_patterns import are_partitions
 from lggs_core.plausible import check_plausible
 
+AXES = "partition", "line", "readout"
 USUAL_VIEW_MM, USUAL_SLICE_MM = 230, 3
 AXIAL = np.eye(3)[::-1]
 """An array has no place in the patient, so its (z, y, x) are taken as superior, posterior and left."""
@@ -45,7 +46,12 @@ class ArrayScan:
             raise LggsError(f"kspace must be complex, but is {data.dtype}")
         power = np.stack([np.square(abs(each), dtype=float).sum(0) for each in data])  # (z, y, x)
         measured = _measured_lines(power)
-        is_3d = are_partitions(power.sum(2).max(1)) if is_3d is None else is_3d
+        # A few slices far apart look just like partitions, so that is never assumed.
+        if is_3d is None and are_partitions(power.sum(2).max(1)):
+            raise LggsError(
+                "the first axis of kspace may be partitions or slices: give is_3d as True or False"
+            )
+        is_3d = bool(is_3d)
         if not is_3d and not measured.any(1).all():
             raise LggsError(
                 f"slice {measured.any(1).argmin()} of kspace is all zero: leave it out, or set is_3d"
@@ -84,7 +90,9 @@ class ArrayScan:
 
 
 def as_array(values: object, name: str, axes: tuple[str, ...]) -> np.ndarray:
-    array = values.numpy(force=True) if isinstance(values, torch.Tensor) else np.asarray(values)
+    if isinstance(values, torch.Tensor):  # NumPy lacks its shortest types
+        values = values.to(torch.promote_types(values.dtype, torch.float32)).numpy(force=True)
+    array = np.asarray(values)
     if array.ndim != len(axes) or not array.size or array.dtype.kind not in "uifc":
         raise LggsError(
             f"{name} must be numbers along ({', '.join(axes)}), but is {array.dtype} {array.shape}"
@@ -109,10 +117,16 @@ def _measured_lines(power: np.ndarray) -> np.ndarray:
 
 
 def _check_centred(power: np.ndarray) -> None:
-    for axis, n in enumerate(power.shape):
-        peak = np.unravel_index(power.argmax(), power.shape)[axis]
-        if abs(peak - n // 2) > max(2, n / 4):
-            raise LggsError(f"kspace must be centred, as by fftshift, but its signal peaks at {peak} of {n}")
+    """`power` has the encoded axes alone."""
+    for axis, (name, n) in enumerate(zip(AXES[-power.ndim :], power.shape, strict=True)):
+        profile = np.moveaxis(power, axis, 0).reshape(n, -1).max(1)
+        if abs(profile.argmax() - n // 2) > max(2, n / 4):
+            raise LggsError(
+                f"the signal peaks at {profile.argmax()} of {n} along the {name} axis: kspace must be "
+                "centred, as by fftshift, and ordered (slice or partition, coil, line, readout)"
+            )
+        if n >= 8 and not (profile[: n // 2].any() and profile[n // 2 + 1 :].any()):
+            raise LggsError(f"kspace needs samples on both sides of its centre along the {name} axis")
 
 
 def _grid(shape: tuple[int, ...], spacing_mm: Sequence[float] | None, is_3d: bool) -> Grid:

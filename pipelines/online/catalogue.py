@@ -120,6 +120,9 @@ class Catalogue:
                 f"the config lists other gadgets than the server's pipelines ({', '.join(self._offers)}): "
                 "the operator can offer its file with --pipeline"
             )
+        for key in self._settings:
+            if _has_gadget(offer.entries, key) and not _has_gadget(entries, key):
+                raise LggsError(f"the config leaves out a gadget that the operator has set: {key}")
         theirs = replace(offer, entries=entries)
         self._check(offer.changes(entries), theirs)
         return self._build(theirs, settings or {})

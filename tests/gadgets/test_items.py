@@ -1,5 +1,6 @@
 """What a user's gadget sees between ours, and that its changes count."""
 
+import threading
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -71,5 +72,7 @@ def test_the_mean_is_gone_before_the_network_which_takes_what_it_is_given(replay
 
 @pytest.mark.parametrize("dropped", [0, 2, 4])
 def test_planes_that_go_missing_are_an_error(dropped, replay):
-    with pytest.raises(LggsError, match="dropped or reordered"):
+    threads = set(threading.enumerate())
+    with pytest.raises(LggsError, match="dropped or reordered") as _kept_alive:
         replay("mean", Centred, lambda item: [item] * (item.batch.planes.start != dropped))
+    assert set(threading.enumerate()) <= threads

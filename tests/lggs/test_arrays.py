@@ -21,6 +21,8 @@ MASKS = {
     "random": (np.random.default_rng(0).random(SHAPE[0]) < 0.45) | CENTRE,
     "partial Fourier, start": ((LINES % 2 == 0) | CENTRE) & (LINES > -14),
     "partial Fourier, end": ((LINES % 2 == 0) | CENTRE) & (LINES < 14),
+    "padded": ((LINES % 2 == 0) | CENTRE) & (abs(LINES) < 17),
+    "one slice whole": (np.arange(3)[:, None] == 1) | (LINES % 4 == 0) | CENTRE,
     "differing by slice": (np.arange(3)[:, None] % 2 == LINES % 2) | CENTRE,
 }
 
@@ -51,17 +53,21 @@ def pipeline():
 
 @pytest.mark.parametrize("name", MASKS)
 def test_the_image_is_the_objects_in_place_and_scale(name, pipeline):
-    result = lggs.reconstruct_array(measure(phantom(), mask=MASKS[name]), pipeline=pipeline)
+    result = lggs.reconstruct_array(measure(phantom(), mask=MASKS[name]), None, (1, 1, 1), pipeline=pipeline)
     assert error(result.image, phantom()) < 0.03
     assert [finding.kind for finding in result.report.findings] == ["noise"]
     assert not lggs.PriorStore().path.exists()
 
 
-@pytest.mark.parametrize("is_3d", [None, True])
-def test_partitions_are_told_from_slices(is_3d, pipeline):
+def test_what_may_be_partitions_is_never_guessed(pipeline):
     truth = phantom(8)[..., ::4]
     kspace = sigpy.fft(truth[:, None] * sigpy.mri.birdcage_maps((2, *truth.shape[1:])), axes=(0, 2, 3))
-    assert error(lggs.reconstruct_array(kspace, is_3d=is_3d, pipeline=pipeline).image, truth) < 0.01
+    assert error(lggs.reconstruct_array(kspace, is_3d=True, pipeline=pipeline).image, truth) < 0.01
+    slices = phantom() * np.array([0.2, 1, 0.2])[:, None, None]
+    assert error(lggs.reconstruct_array(measure(slices), is_3d=False, pipeline=pipeline).image, slices) < 0.01
+    for each in (kspace, measure(slices)):
+        with pytest.raises(lggs.LggsError, match="give is_3d"):
+            lggs.reconstruct_array(each, pipeline=pipeline)
 
 
 def test_tensors_give_the_same_and_stay_as_they_are(pipeline):
@@ -95,7 +101,7 @@ def test_only_the_same_heads_image_guides():
     )
     assert own.report.volumes[0].prior.rotation_deg == pytest.approx(4, abs=1)
     assert not strangers.report.guided
-    assert "PRIOR REFUSED" in strangers.report.warnings[-1]
+    assert "PRIOR REFUSED" in strangers.report.warnings[-2]
     np.testing.assert_array_equal(own.extra["unguided"], strangers.image)
     scaled = [image * truth.data.numpy().sum() / image.sum() for image in (own.image, strangers.image)]
     assert error(scaled[0], truth.data.numpy()) < 0.9 * error(scaled[1], truth.data.numpy())
@@ -121,6 +127,8 @@ def spoilt(kspace, index, value):
         (lambda k: np.fft.ifftshift(k, (2, 3)), {}, "must be centred"),
         (lambda k: k * (LINES % 2 == 0)[:, None], {}, "lacks calibration"),
         (np.copy, {"spacing_mm": (0.003, 0.001, 0.001)}, "check its units"),
+        (lambda k: k * (LINES >= 0)[:, None], {}, "both sides of its centre along the line axis"),
+        (np.copy, {"pipeline": "lggs", "settings": {"assembly.mirror": "phase"}}, "mirrors"),
         (np.copy, {"spacing_mm": (1, 1)}, "three positive numbers"),
         (np.copy, {"prior": np.ones(SHAPE)}, r"prior must be numbers along \(z, y, x\)"),
         (np.copy, {"prior": np.zeros((3, *SHAPE))}, "prior is all zero"),
@@ -129,4 +137,6 @@ def spoilt(kspace, index, value):
 )
 def test_bad_input_is_refused_by_its_cause(spoil, options, cause, pipeline):
     with pytest.raises(lggs.LggsError, match=cause):
-        lggs.reconstruct_array(spoil(measure(phantom(), mask=MASKS["lattice"])), pipeline=pipeline, **options)
+        lggs.reconstruct_array(
+            spoil(measure(phantom(), mask=MASKS["lattice"])), **{"pipeline": pipeline} | options
+        )

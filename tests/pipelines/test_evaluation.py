@@ -27,14 +27,13 @@ SMALL = axial_grid(3, pixel_mm=2)
 QUICK = {"methods": ("zero-filled",), "rates": (4,), "acs_lines": 12, "lesions_mm": ()}
 JULY = "=july $x^$"
 
+pytestmark = pytest.mark.slow
 COPYCAT = '''
 from dataclasses import dataclass
 
 from gadgets.finishing import provenance_of
 from gadgets.items import Centred, Reconstruction
 from lggs_core.volume import Volume
-
-pytestmark = pytest.mark.slow
 
 @dataclass
 class Copycat:

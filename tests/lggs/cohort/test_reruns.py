@@ -18,9 +18,7 @@ from lggs_core.network.weights import GUIDED
 from pipelines.outputs.files import write_images
 from prior_store.store import PriorStore
 
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.usefixtures("in_this_process")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("in_this_process")]
 
 A, B, C = "a.h5,P1,2026-01-01", "b.h5,P1,2026-02-01", "c.h5,P1,2026-03-01"
 

@@ -62,6 +62,11 @@ def test_only_an_offered_and_shipped_pipeline_may_lack_gadgets(tmp_path):
         "<gadget><name>slabs</name><classname>SlabJoining</classname></gadget>", ""
     ).encode()
     assert "slabs" not in Catalogue(["lggs"]).by_text(without)
+    uncompressed = XML.replace(
+        "<gadget><name>compression</name><classname>CoilCompression</classname></gadget>", ""
+    )
+    with pytest.raises(LggsError, match="that the operator has set"):
+        Catalogue(settings={"compression.n_coils": "4"}).by_text(uncompressed.encode())
     with pytest.raises(LggsError, match="other gadgets"):
         Catalogue([str(shutil.copy(SHIPPED["lggs"], tmp_path / "site.xml"))]).by_text(without)
 
