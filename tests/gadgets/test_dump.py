@@ -62,6 +62,7 @@ def correlation(a, b):
     return np.corrcoef(a.ravel(), b.ravel())[0, 1]
 
 
+@pytest.mark.slow
 def test_every_intermediate_of_a_guided_scan_is_in_its_place(dumping, tmp_path):
     protocol, settings = Protocol(offsets_mm=(-8, -4, 0, 4, 8)), {"compression.n_coils": 3}
     first = simulate(protocol).with_headers(acquisition_time_stamp=1).write(tmp_path / "first.h5")

@@ -40,6 +40,7 @@ def test_simulate_then_recon_a_folder_in_date_order(lggs, tmp_path):
     assert "remove it first" in lggs("simulate -o again.h5", fails=True)
 
 
+@pytest.mark.slow
 def test_the_summary_line_and_the_report(lggs, follow_up, store_with_prior, tmp_path):
     (line,) = lggs(
         "recon -o out.png --report r.json", follow_up.path, "--store", store_with_prior

@@ -93,6 +93,7 @@ def test_faulty_weights_are_refused_at_load(tmp_path, change, message):
         load_pipeline("lggs", {"network.unguided_weights": tmp_path / "mine.safetensors"})
 
 
+@pytest.mark.slow
 def test_no_scan_builds_a_network_after_warming_up(follow_up, store_with_prior, monkeypatch):
     shipped_weights.cache_clear()
     warm_up(load_pipeline("lggs"), torch.device("cpu"))

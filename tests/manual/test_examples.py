@@ -29,6 +29,8 @@ from tests.pipelines.online import peers
 from tests.prior_store import scanner
 from tests.raw_scans import simulate
 
+pytestmark = pytest.mark.slow
+
 PIXEL_MM, MAX_SLICES, N_COILS = 2, 3, 4
 JANUARY, JULY = dt.date(2026, 1, 12), dt.date(2026, 7, 13)
 
@@ -76,7 +78,6 @@ def test_readme(reader):
     assert "Registered prior" in Path("july.html").read_text("utf-8")
 
 
-@pytest.mark.slow
 def test_recon_and_report(reader):
     reader.follow("recon")
     assert reader.variables["result"].report.guided
@@ -123,7 +124,6 @@ def test_pipelines(reader, monkeypatch):
 
 
 @pytest.mark.usefixtures("in_this_process")
-@pytest.mark.slow
 def test_cohorts(reader, monkeypatch):
     def start(words, piped):
         assert words.pop() == "&"
@@ -151,7 +151,6 @@ def test_cohorts(reader, monkeypatch):
     np.testing.assert_array_equal(pixels("from-cluster/july_scan.nii.gz"), pixels("results/july_scan.nii.gz"))
 
 
-@pytest.mark.slow
 def test_evaluation(reader):
     reader.options["evaluate"] = ["--slices", 1, "--lesion-mm", 5]
     reader.follow("evaluation")
@@ -161,7 +160,6 @@ def test_evaluation(reader):
     assert errors["guided"] < errors["zero-filled"]
 
 
-@pytest.mark.slow
 def test_training(reader, monkeypatch):
     small_visit("scans/one.h5", subject="P1")
     small_visit("scans/other.h5", head=Head(seed=1), subject="P2")
@@ -175,7 +173,6 @@ def test_training(reader, monkeypatch):
     assert any(Path("runs/site/tensorboard").iterdir())
 
 
-@pytest.mark.slow
 def test_online(reader, monkeypatch, caplog):
     def serve_in_background(server):
         reader.enter_context(server)

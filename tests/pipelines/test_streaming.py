@@ -21,6 +21,8 @@ from tests.gadgets import front
 from tests.raw_scans import simulate, three_d
 from tests.scan_forms import NOISE, STEP_1
 
+pytestmark = pytest.mark.slow
+
 END = "end of the readouts"
 SLICES = (0, 4, 8)
 TALL = {"matrix": (1, 64, 96), "recon_matrix": (1, 64, 48), "offsets_mm": SLICES}
@@ -99,13 +101,11 @@ def test_maps_and_registration_precede_the_last_readout(live, events, follow_up,
     assert_as_replayed(parts, follow_up.path, store_with_prior)
 
 
-@pytest.mark.slow
 def test_a_file_gets_no_early_pass(events, follow_up, store_with_prior):
     assert "(early pass)" not in reconstruct(follow_up.path, store=store_with_prior).report.seconds
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.slow
 def test_every_form_has_its_maps_early_and_the_same_bits_in_any_blocks(form, live, events, tmp_path):
     path = FORMS[form]().write(tmp_path / "scan.h5")
     for block_size in (1, 7):
@@ -198,7 +198,6 @@ def test_slices_leave_before_the_rest_is_solved(live, events, slice_by_slice, tm
 
 
 @pytest.mark.parametrize(("name", "rate"), [("lggs", 1), ("unguided", 2), ("compressed-sensing", 2)])
-@pytest.mark.slow
 def test_parts_tile_their_volume_on_one_scale(name, rate, live, slice_by_slice, tmp_path):
     path = simulate(rate=rate, offsets_mm=SLICES, n_contrasts=2).write(tmp_path / "scan.h5")
     parts, report = live(path, pipeline=load_pipeline(name))
@@ -222,7 +221,6 @@ def test_the_parts_are_stored_as_one_exam(live, slice_by_slice, tmp_path):
     np.testing.assert_array_equal(abs(exam.image), whole_images(parts)[0].pixels)
 
 
-@pytest.mark.slow
 def test_a_3d_scan_leaves_whole(live, slice_by_slice, tmp_path):
     (image,), _ = live(simulate(three_d()).write(tmp_path / "scan.h5"))
     assert image.pixels.shape == image.geometry.recon_grid.shape

@@ -78,6 +78,7 @@ def test_the_fused_form_has_the_definitions_values_and_gradients(config, rows, c
 
 
 @pytest.mark.parametrize("n_guides", [0, 2])
+@pytest.mark.slow
 def test_bfloat16_gradients_point_the_same_way(n_guides):
     config = replace(SMALL, n_guides=n_guides, **EXTRAS)
     network, inputs = shaken(config).float(), problem(config, (41, 38), torch.cfloat)
@@ -101,6 +102,7 @@ def follow_up(config):
 
 
 @pytest.mark.parametrize("path", [GUIDED, UNGUIDED], ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_bfloat16_moves_neither_the_shipped_networks_error_nor_their_gradient(path):
     """A network that rounding sends elsewhere is chaotic, and fine-tuning it would follow noise."""
     network = load_weights(path).network
@@ -116,6 +118,7 @@ def test_bfloat16_moves_neither_the_shipped_networks_error_nor_their_gradient(pa
 
 
 @pytest.mark.parametrize("fused", [None, torch.float32])
+@pytest.mark.slow
 def test_checkpoints_change_no_gradient_and_keep_far_less(fused):
     config = replace(
         SMALL,
@@ -153,6 +156,7 @@ def test_a_window_within_the_image_keeps_the_definition():
     assert fuse(shaken(replace(SMALL, self_window=3))).kernels is Kernels
 
 
+@pytest.mark.slow
 def test_the_compiled_kernels_are_whole_graphs_that_serve_every_layer_and_pass(monkeypatch):
     graphs = []
 
@@ -170,6 +174,7 @@ def test_the_compiled_kernels_are_whole_graphs_that_serve_every_layer_and_pass(m
     assert len(graphs) == 3  # Γ, pooling and clipping
 
 
+@pytest.mark.slow
 def test_a_second_process_compiles_nothing_and_needs_no_compiler():
     program = (
         "import torch; from lggs_core.network import forms, weights;"

@@ -21,6 +21,7 @@ from tests.lggs_core.network.small import EXTRAS, SMALL, STEERED, kernels_in, pr
 @pytest.mark.parametrize(
     "changes", [{}, EXTRAS | {"widely_linear": True, "attention_every": 2}, STEERED], ids=str
 )
+@pytest.mark.slow
 def test_gradients_of_inputs_and_parameters(changes):
     config = replace(SMALL, **changes)
     network, (centred, mean, operator, noise_std, guide) = shaken(config), problem(config, (5, 6))

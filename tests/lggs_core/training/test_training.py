@@ -49,6 +49,7 @@ def test_training_lowers_the_error_on_another_person(data, tmp_path, monkeypatch
     assert board.Images("validation/examples")[-1].step == 48
 
 
+@pytest.mark.slow
 def test_a_run_is_seeded_and_resumes(data, tmp_path):
     short = recipe(tmp_path, steps=3)
     once, again = (load_weights(train(short, data, tmp_path / name, CPU)).name for name in "ab")
@@ -170,6 +171,7 @@ def test_the_papers_recipe_steps_like_pytorchs_adam_and_cosine():
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_validation_files_are_never_trained_on(data, tmp_path):
     with pytest.raises(LggsError, match="no file"):
         train(recipe(tmp_path, validation=[{"files": "person*"}]), data, tmp_path, CPU)

@@ -55,6 +55,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.slow
 def test_a_broken_stream(server, scan, check_recovery, fault):
     ending, cause = FAULTS[fault]
     assert cause in talk(server, unfinished(scan), ending(scan), then_hang_up=True).error
@@ -91,6 +92,7 @@ def test_a_refusal_reaches_a_client_that_is_still_sending_100_mb(server, scan, c
     check_recovery(server)
 
 
+@pytest.mark.slow
 def test_eight_clients_at_once_each_get_their_own_images(server, scan, store, check_recovery):
     """All eight are in mid-scan before any ends. Each differs in brightness, but not in noise."""
     is_noise = scan.flagged(19)

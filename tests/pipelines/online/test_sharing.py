@@ -46,6 +46,7 @@ def opening(scan, n_readouts):
 
 
 @pytest.mark.parametrize("n_readouts", [None, 0, 40])
+@pytest.mark.slow
 def test_idle_connections_give_way_to_a_scan(n_readouts, store, catalogue, scan, replayed):
     content = b"" if n_readouts is None else opening(scan, n_readouts)
     with serving(store, catalogue, max_scans=2, patience_s=0.5) as server, ExitStack() as stack:
