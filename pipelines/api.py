@@ -85,10 +85,8 @@ def make_context(
 ) -> Context:
     if header.date_problem and not header.date:
         raise LggsError(f"{header.date_problem}, there or in a manifest's column of dates")
-    named, in_header = (
-        None if subject is None else checked_subject(subject),
-        usable_subject(header.patient_id),
-    )
+    named = None if subject is None else checked_subject(subject)
+    in_header = usable_subject(header.patient_id)
     context = Context(
         header=header,
         store=PriorStore(Path(store) if store else None),

@@ -105,9 +105,8 @@ class Bench:
 
     def _at(self, rate: int, pipeline: Pipeline, case: Case, change: Volume | None) -> Pipeline:
         excerpt = Excerpt(n_slices=case.n_slices, change=change)
-        return inserted(
-            pipeline, Measurement, excerpt, Undersampling(acceleration=rate, acs_lines=self.acs_lines)
-        )
+        undersampling = Undersampling(acceleration=rate, acs_lines=self.acs_lines)
+        return inserted(pipeline, Measurement, excerpt, undersampling)
 
     @contextmanager
     def _opened(

@@ -38,9 +38,8 @@ class Excerpt:
             if not isinstance(item, Measurement):
                 yield item
                 continue
-            counters = (
-                replace(item.geometry.counters, stack=0) if item.geometry.is_3d else item.geometry.counters
-            )
+            geometry = item.geometry
+            counters = replace(geometry.counters, stack=0) if geometry.is_3d else geometry.counters
             if counters == (first := first or counters):
                 yield self._excerpt(item, context)
             else:
@@ -62,9 +61,8 @@ class Excerpt:
         elif self.n_slices and self.n_slices < len(kspace.mask):
             kept = centre(len(kspace.mask), self.n_slices)
             kspace = KSpace(kspace.samples[kept], kspace.mask[kept])
-            grid, recon_grid = (
-                g.slices(kept.start, self.n_slices) for g in (geometry.grid, geometry.recon_grid)
-            )
+            grid = geometry.grid.slices(kept.start, self.n_slices)
+            recon_grid = geometry.recon_grid.slices(kept.start, self.n_slices)
             geometry = replace(geometry, grid=grid, recon_grid=recon_grid)
         if self.change:
             change, _ = resample(self.change, geometry.grid, np.eye(4))

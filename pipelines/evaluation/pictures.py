@@ -54,12 +54,9 @@ def draw_comparison(
         return upright(volume, grid)[0][z] / level
 
     truth = plane(columns[0].image)
-    grey = {
-        "cmap": "gray",
-        "vmin": 0,
-        "vmax": max(1.6, np.percentile(truth, 99)),
-        "aspect": down_mm / across_mm,
-    }
+    white = max(1.6, np.percentile(truth, 99))
+    grey = {"cmap": "gray", "vmin": 0, "vmax": white, "aspect": down_mm / across_mm}
+    coloured = grey | {"cmap": "inferno", "vmax": TOP_ERROR}
     height = float(np.clip(hung.shape[1] * down_mm / (hung.shape[2] * across_mm), 0.5, 1.5))
     inches = 2.9 * len(columns) + 1, 2.9 * (2 * height + 1) + 1.6
     with drawn(path, title, inches, "dark_background") as figure:
@@ -73,9 +70,7 @@ def draw_comparison(
             close.set_xlim(column - half_columns, column + half_columns)
             close.set_ylim(row + half_rows, row - half_rows)
             error.set_visible(each.caption is not None)
-            errors = error.imshow(
-                abs(plane(each.image) - truth), **grey | {"cmap": "inferno", "vmax": TOP_ERROR}
-            )
+            errors = error.imshow(abs(plane(each.image) - truth), **coloured)
             error.set_xlabel(each.caption or "")
         corner = column - half_columns, row - half_rows
         panels[0, 0].add_patch(Rectangle(corner, 2 * half_columns, 2 * half_rows, fill=False, color="orange"))

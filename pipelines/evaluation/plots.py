@@ -45,9 +45,8 @@ def draw_plots(folder: Path, title: str, summaries: Sequence[Summary]) -> None:
                 axes = sheet.add_subplot(n_rows, n_columns, n)
                 _plot(axes, figure, [each for each in summaries if each.figure == figure], styles)
                 kind = figure.partition("_")[0]
-                _scale(
-                    axes, kind, [v for each in summaries if each.figure.startswith(kind) for v in each.values]
-                )
+                values = [v for each in summaries if each.figure.startswith(kind) for v in each.values]
+                _scale(axes, kind, values)
             handles = [Line2D([], [], **style) for style in styles.values()]
             sheet.legend(handles, methods, loc="outside lower center", ncols=3, frameon=False)
 

@@ -81,9 +81,8 @@ class Scorer:
             self.with_lesions = truth + sick - self._fitted(full)
 
         known = bench.registered(case, plan.rates[0])
-        self._noise = (
-            0 if case.truth else known.measurement.noise_std / 2**0.5 / metrics.rms(truth, self._head)
-        )
+        noise_std = known.measurement.noise_std / 2**0.5  # of a magnitude
+        self._noise = 0 if case.truth else noise_std / metrics.rms(truth, self._head)
         self.prior: np.ndarray | None = None
         self._regions: dict[str, np.ndarray] = {}
         self._haunted: Case | None = None
@@ -140,9 +139,8 @@ class Scorer:
         if self._lpips:
             figures["lpips_frame"] = self._lpips(image, self.truth)
         for name, region in self._regions.items():
-            figures[f"error_where_change_{name}"] = metrics.regional_error(
-                image, self.truth, region, self._head
-            )
+            error = metrics.regional_error(image, self.truth, region, self._head)
+            figures[f"error_where_change_{name}"] = error
         return figures
 
     def _ghosts(self, method: Method, rate: int, plain: Image) -> list[float | None]:

@@ -70,13 +70,10 @@ def evaluate(
         if not scores:
             raise LggsError("every method needs a prior, and no scan has an earlier visit")
         scored = {score.method for score in scores}
+        unscored = [method.name for method in methods if method.name not in scored]
         notes = [
             *summary.notes(scores, plan),
-            *(
-                f"{m.name} needs an earlier visit, which no scan has."
-                for m in methods
-                if m.name not in scored
-            ),
+            *(f"{name} needs an earlier visit, which no scan has." for name in unscored),
             *(f"Setting: {key}={value}" for key, value in (settings or {}).items()),
             *(f"Warning ({', '.join(names)}): {remark}" for remark, names in bench.remarks.items()),
         ]
@@ -111,9 +108,8 @@ def _draw(path: Path, scorer: Scorer, trials: list[Trial]) -> None:
         columns.append(Column("Earlier visit, registered", scorer.prior, scorer.prior))
     for score, image, with_lesions in trials:
         caption = "NRMSE {nrmse_head:.1%}, SSIM {ssim_head:.3f}".format_map(score.figures)
-        columns.append(
-            Column(score.method + " (prior refused)" * score.fell_back, image, with_lesions, caption)
-        )
+        name = score.method + " (prior refused)" * score.fell_back
+        columns.append(Column(name, image, with_lesions, caption))
     rates = f"{first.rate}× nominal, {first.provenance.effective_acceleration:.1f}× effective"
     label = "With simulated new lesions" if scorer.lesions.each else "Close view"
     draw_comparison(path, f"{case.name}: {rates}; {tables.data_of([case])}", columns, grid, voxel, label)

@@ -39,10 +39,8 @@ class Summary(NamedTuple):
 
 
 def data_of(cases: Iterable[Case]) -> str:
-    return (
-        " and ".join(sorted({"simulated" if case.is_simulated else "measured" for case in cases}))
-        + " k-space"
-    )
+    kinds = {"simulated" if case.is_simulated else "measured" for case in cases}
+    return " and ".join(sorted(kinds)) + " k-space"
 
 
 def group_of(case: Case) -> str:
@@ -53,11 +51,8 @@ def group_of(case: Case) -> str:
 def case_rows(scores: Sequence[Score]) -> list[Row]:
     rows = [
         _about(score)
-        | {
-            "prior": score.prior,
-            "weights": score.provenance.weights,
-            "reference_noise": score.reference_noise,
-        }
+        | {"prior": score.prior, "weights": score.provenance.weights}
+        | {"reference_noise": score.reference_noise}
         | score.figures
         for score in scores
     ]

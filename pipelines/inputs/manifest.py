@@ -89,10 +89,9 @@ def _rows(text: str, warn: Callable[[str], None]) -> dict[int, dict[str, str]]:
         row = {name: cell for name, cell in zip(names, cells, strict=False) if name}
         if any("\n" in cell for cell in row.values()):
             raise LggsError(f"line {line}: a cell spans several lines; is a quotation mark missing?")
-        if cells != titles and (
-            row := {name: cell for name, cell in row.items() if cell.lower() not in _EMPTY}
-        ):
-            rows[line] = row
+        filled = {name: cell for name, cell in row.items() if cell.lower() not in _EMPTY}
+        if filled and cells != titles:
+            rows[line] = filled
     if not rows:
         raise LggsError("it lists no scans")
     return rows
@@ -102,9 +101,8 @@ def _header(lines: list[str]) -> tuple[int, str, list[str]]:
     """The number of the line that names the columns, its delimiter and its cells. Titles may precede it."""
     for number, line in enumerate(lines[:20], 1):
         for delimiter in ",;\t|":
-            titles = list(
-                map(_unwrapped, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
-            )
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            titles = list(map(_unwrapped, cells))
             if "path" in map(_column, titles):
                 return number, delimiter, titles
     raise LggsError("no line names the columns: begin with path,subject,date")

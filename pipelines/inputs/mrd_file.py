@@ -66,10 +66,8 @@ class RawFile:
             changes = np.flatnonzero(np.diff(shapes, axis=0).any(1)) + 1
             for first, stop in pairwise([0, *changes, len(records)]):
                 data = np.concatenate(records["data"][first:stop], dtype=np.float32).view(np.complex64)
-                yield Readouts(
-                    headers=headers[first:stop].copy(),
-                    data=torch.from_numpy(data.reshape(-1, *shapes[first])),
-                )
+                samples = torch.from_numpy(data.reshape(-1, *shapes[first]))
+                yield Readouts(headers=headers[first:stop].copy(), data=samples)
 
 
 @contextmanager
@@ -109,11 +107,8 @@ def _what_else(path: Path, start: bytes) -> str:
     if not start:
         return "the file is empty"
     # Siemens VB files open with a buffer named Config; later ones with a zero and a count of measurements.
-    if (
-        path.suffix.lower() == ".dat"
-        or b"Config\0" in start
-        or (start[:4] == bytes(4) and start[4:5].strip(b"\0"))
-    ):
+    starts_like_twix = b"Config\0" in start or (start[:4] == bytes(4) and start[4:5].strip(b"\0"))
+    if starts_like_twix or path.suffix.lower() == ".dat":
         return (
             "this looks like a Siemens twix file: convert it with "
             "`siemens_to_ismrmrd -f SCAN.dat -o SCAN.h5 -Z`, and reconstruct the numbered files in order, "
@@ -152,12 +147,9 @@ def _raw_group(file: h5py.File, name: str | None) -> h5py.Group:
     raise LggsError("the file holds no ISMRMRD readouts")
 
 
-def _holds_readouts(data: object) -> bool:
-    if (
-        not isinstance(data, h5py.Dataset)
-        or data.ndim != 1
-        or not {"head", "data"} <= {*(data.dtype.names or ())}
-    ):
+def _holds_readouts(data: h5py.HLObject | None) -> bool:
+    is_table = isinstance(data, h5py.Dataset) and data.ndim == 1
+    if not is_table or not {"head", "data"} <= {*(data.dtype.names or ())}:
         return False
     has_fields = {*acquisition_header_dtype.names} <= {*(data.dtype["head"].names or ())}
     return has_fields and h5py.check_vlen_dtype(data.dtype["data"]) is not None

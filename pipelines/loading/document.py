@@ -77,18 +77,15 @@ class _Document(TreeBuilder):
     def gadgets(self) -> list[Element]:
         chain = root = self._root
         if root.tag != "configuration":
-            raise self._error(
-                root, f"the root is <{root.tag}>; a Gadgetron version 2 file has <configuration>"
-            )
+            fault = f"the root is <{root.tag}>; a Gadgetron version 2 file has <configuration>"
+            raise self._error(root, fault)
         if root.find("stream") is not None or root.find("version") is not None:
             if _text(version := self._only(root, "version")) != "2":
                 raise self._error(version, "<version> must be 2")
             for node in (stream := self._only(root, "stream")):
                 if node.tag != "external":
-                    raise self._error(
-                        node,
-                        f"a <{node.tag}> in <stream> runs only in Gadgetron; list ours inside <external>",
-                    )
+                    fault = f"a <{node.tag}> in <stream> runs only in Gadgetron; list ours inside <external>"
+                    raise self._error(node, fault)
             chain = self._only(self._only(stream, "external"), "configuration")
         self._allow(chain, "gadget")
         if len(chain) == 0:

@@ -86,9 +86,8 @@ def override(entries: list[Entry], key: str, value: str, origin: str = "--set") 
         names = [name for entry in entries for name in (entry.name, entry.classname)]
         raise LggsError(f"{place}: {unknown('gadget in this pipeline', gadget, names)}")
     if len(chosen) > 1:
-        raise LggsError(
-            f"{place}: several gadgets are {gadget}; choose from {', '.join(e.name for e in chosen)}"
-        )
+        names = [entry.name for entry in chosen]
+        raise LggsError(f"{place}: several gadgets are {gadget}; choose from {', '.join(names)}")
     chosen[0].properties[name] = Setting(value, place, is_from_file=False)
     return f"{chosen[0].classname}.{name}"
 
@@ -111,9 +110,8 @@ def _build(entry: Entry, folder: Path | None) -> Gadget:
         return gadget(**values)
     except (ValueError, LggsError) as error:
         # A range check names its property, and a file's loader the file.
-        culprits = (
-            n for n, v in values.items() if n in str(error) or (isinstance(v, Path) and str(v) in str(error))
-        )
+        said = str(error)
+        culprits = (n for n, v in values.items() if n in said or (isinstance(v, Path) and str(v) in said))
         place = next((entry.properties[name].place for name in culprits), entry.place)
         raise LggsError(f"{place}: {entry.classname}: {error}") from error
 
@@ -162,10 +160,7 @@ def _hint(advice: str, kind: type, role: str, entry: Entry) -> str:
     """Name the first built-in gadget that converts from or to `kind`, rather than just passing it on."""
     for name in BUILT_IN:
         gadget = find_gadget(name)
-        if (
-            name != entry.classname
-            and kind in getattr(gadget, role)
-            and kind not in {*gadget.takes} & {*gadget.gives}
-        ):
+        passes_it_on = kind in gadget.takes and kind in gadget.gives
+        if name != entry.classname and kind in getattr(gadget, role) and not passes_it_on:
             return f"; {advice} {name}"
     return ""

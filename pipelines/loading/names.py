@@ -9,6 +9,5 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     by_lower = {each.lower(): each for each in known}
     if nearest := get_close_matches(name.lower(), by_lower, 1):
         return f"unknown {kind}: {name!r}; did you mean {by_lower[nearest[0]]!r}?"
-    return f"unknown {kind}: {name!r}; " + (
-        f"choose from {', '.join(by_lower.values())}" if by_lower else "it has none"
-    )
+    advice = f"choose from {', '.join(by_lower.values())}" if by_lower else "it has none"
+    return f"unknown {kind}: {name!r}; {advice}"

@@ -27,9 +27,8 @@ class Property(NamedTuple):
 def known_gadgets() -> dict[str, str]:
     """Each name with its `module:Class`: ours, and those of the entry point group `lggs.gadgets`."""
     ours = {name: f"gadgets.{module}:{name}" for name, module in BUILT_IN.items()}
-    return ours | {
-        point.name: point.value for point in entry_points(group="lggs.gadgets") if point.name not in ours
-    }
+    installed = entry_points(group="lggs.gadgets")
+    return ours | {point.name: point.value for point in installed if point.name not in ours}
 
 
 def find_gadget(classname: str, folder: Path | None = None) -> type[Gadget]:
@@ -49,11 +48,10 @@ def find_gadget(classname: str, folder: Path | None = None) -> type[Gadget]:
         found = getattr(_import(module_name, folder if ":" in classname else None), name)
     except Exception as error:  # the user's module can raise anything
         raise LggsError(f"cannot load the gadget {classname!r}: {type(error).__name__}: {error}") from error
-    if not (isinstance(found, type) and dataclasses.is_dataclass(found)) or {"takes", "gives", "__call__"} - {
-        *dir(found)
-    }:
+    is_dataclass = isinstance(found, type) and dataclasses.is_dataclass(found)
+    if not is_dataclass or {"takes", "gives", "__call__"} - {*dir(found)}:
         raise LggsError(f"{classname!r} is not a gadget: a dataclass with `takes`, `gives` and `__call__`")
-    return found  # type: ignore[return-value]
+    return found
 
 
 def properties_of(gadget: type) -> dict[str, Property]:

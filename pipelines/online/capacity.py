@@ -47,9 +47,8 @@ class Capacity:
                 if stalled := [each for each in others if each.stalled_s]:
                     self._drop(max(stalled, key=lambda each: each.stalled_s), _GAVE_WAY)
                 else:
-                    self._drop(
-                        connection, f"the server has its limit of {len(self._connections) - 1} connections"
-                    )
+                    reason = f"the server has its limit of {len(self._connections) - 1} connections"
+                    self._drop(connection, reason)
         try:
             yield
         finally:

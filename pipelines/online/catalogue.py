@@ -146,9 +146,8 @@ class Catalogue:
         for key, value in self._settings.items():
             if _has_gadget(entries, key):
                 override(entries, key, value)
-        self._check(
-            [override(entries, key, value, "the parameter") for key, value in settings.items()], offer
-        )
+        changed = [override(entries, key, value, "the parameter") for key, value in settings.items()]
+        self._check(changed, offer)
         return build_pipeline(entries, offer.folder)
 
     def _check(self, changed: list[str], offer: _Offer) -> None:

@@ -4,7 +4,7 @@ import json
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -39,9 +39,8 @@ def opening(
     else:
         config = encode(Id.CONFIG_NAME, pipeline.encode(errors="replace"))
     text = json.dumps({"version": "1.1.0", "parameters": dict(parameters or {})})
-    return (
-        config + encode(Id.HEADER, scan.header.xml) + (encode(Id.TEXT, text.encode()) if parameters else b"")
-    )
+    messages = config + encode(Id.HEADER, scan.header.xml)
+    return messages + encode(Id.TEXT, text.encode()) if parameters else messages
 
 
 def timed_readouts(scan: RawFile, pace: bool = False, duration_s: float = 0) -> Timed:
@@ -52,22 +51,19 @@ def timed_readouts(scan: RawFile, pace: bool = False, duration_s: float = 0) -> 
         stamps = block.headers["acquisition_time_stamp"].astype(int)
         # Noise may stem from another measurement, and the clock restarts at midnight.
         if pace and (is_timed := ~flags.has(block.headers, flags.NOISE)).any():
-            ticks = np.diff(
-                stamps[is_timed], prepend=stamps[is_timed][0] if last_stamp is None else last_stamp
-            )
-            pauses_s[is_timed], last_stamp = (ticks * TICK_S).clip(0, MAX_PAUSE_S), stamps[is_timed][-1]
+            timed = stamps[is_timed]
+            ticks = np.diff(timed, prepend=timed[0] if last_stamp is None else last_stamp)
+            pauses_s[is_timed], last_stamp = (ticks * TICK_S).clip(0, MAX_PAUSE_S), timed[-1]
         for header, data, pause_s in zip(block.headers, block.data.numpy(), pauses_s.tolist(), strict=True):
             trajectory = bytes(4 * data.shape[1] * int(header["trajectory_dimensions"]))  # lggs uses none
-            yield (
-                (due_s := due_s + pause_s),
-                encode(Id.READOUT, header.tobytes() + trajectory + data.tobytes()),
-            )
+            due_s += pause_s
+            yield due_s, encode(Id.READOUT, header.tobytes() + trajectory + data.tobytes())
 
 
 def exchange(
     address: tuple[str, int],
     first: bytes,
-    readouts: Iterable[tuple[float, bytes]],
+    readouts: Timed,
     on_text: Callable[[str, str], None] = lambda level, text: None,
 ) -> Iterator[ismrmrd.Image]:
     """The images as they arrive. An error from the server, or an end without CLOSE, raises."""
@@ -100,9 +96,7 @@ def exchange(
         raise LggsError("the server closed the connection before the scan was sent")
 
 
-def _send(
-    server: socket.socket, first: bytes, readouts: Iterable[tuple[float, bytes]], stop: threading.Event
-) -> bool:
+def _send(server: socket.socket, first: bytes, readouts: Timed, stop: threading.Event) -> bool:
     start = time.monotonic()
     try:
         server.sendall(first)

@@ -41,9 +41,8 @@ class Connection:
         peer.settimeout(None if is_parent else limits.idle_s)
         peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         idle_s = math.inf if is_parent else limits.idle_s
-        self.inbox = Inbox(
-            cast(BinaryIO, peer.makefile("rb", 2**20)), limits.queue_bytes, idle_s, is_memory_full
-        )
+        stream = cast(BinaryIO, peer.makefile("rb", 2**20))
+        self.inbox = Inbox(stream, limits.queue_bytes, idle_s, is_memory_full)
 
     @property
     def stalled_s(self) -> float:
@@ -72,7 +71,8 @@ class Connection:
         log.log(level, "%s: %s", self._label, text)
         with suppress(LggsError):
             if not self.is_gadgetron:
-                self.send(as_text(level, text))
+                # Scanners read the level in the first 8 characters; Gadgetron's client prints up to the NUL.
+                self.send(encode(Id.TEXT, f"{logging.getLevelName(level):8} {text}\n\0".encode()))
             elif level >= logging.ERROR:
                 self.send(encode(Id.ERROR, text.encode()))
 
@@ -104,11 +104,6 @@ class Connection:
     def _shut(self, how: int) -> None:
         with suppress(OSError):
             self._socket.shutdown(how)
-
-
-def as_text(level: int, text: str) -> bytes:
-    """Scanners read the level from the first 8 characters; Gadgetron's client prints up to the NUL."""
-    return encode(Id.TEXT, f"{logging.getLevelName(level):8} {text}\n\0".encode())
 
 
 def presentable(text: str) -> str:

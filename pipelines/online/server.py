@@ -68,14 +68,9 @@ class Server(socketserver.ThreadingTCPServer):
         connection = Connection(request, self._service.limits, label, is_memory_full=capacity.is_full)
         with capacity.connected(connection), connection.closing():
             self._service.serve_client(connection)
-        _return_memory(connection.has_failed)
+        if connection.has_failed:  # an error leaves k-space in reference cycles
+            gc.collect()
+        return_freed_memory()  # glibc keeps what each thread has freed
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         log.error("%s: the connection could not be set up", client_address[0])
-
-
-def _return_memory(after_failure: bool) -> None:
-    """An error leaves k-space in reference cycles, and glibc keeps what each thread has freed."""
-    if after_failure:
-        gc.collect()
-    return_freed_memory()

@@ -53,7 +53,7 @@ class Service:
         # So that client may warn of missing noise even when the store has it.
         if header := incoming.header():
             connection.inbox.expect("the end of the scan", self.limits.scan_s)
-            self._reconstruct(connection, incoming, config, header)
+            self._reconstruct(connection, incoming, config, header, is_cold=False)
 
     def serve_parent(self, connection: Connection, config: bytes, header: bytes) -> None:
         """Gadgetron's <execute>, whose config and header the `gadgetron` package has read already."""
@@ -63,12 +63,7 @@ class Service:
             self._reconstruct(connection, incoming, message, parsed, is_cold=True)
 
     def _reconstruct(
-        self,
-        connection: Connection,
-        incoming: Incoming,
-        config: Message,
-        header: Header,
-        is_cold: bool = False,
+        self, connection: Connection, incoming: Incoming, config: Message, header: Header, is_cold: bool
     ) -> None:
         parameters = incoming.parameters()
         pipeline = self._pipeline(config, parameters)
@@ -76,7 +71,9 @@ class Service:
         if is_cold:  # better while readouts queue than after the last
             warm_up(pipeline, context.device)
         parameters.warn(context.report)
-        n_bits = bits_stored(header) if self._wants_integers(config, parameters) else None
+        if (integers := parameters.integers) is None:
+            integers = self._integers or config.text == "openrecon"
+        n_bits = bits_stored(header) if integers else None
         told: set[Finding] = set()
 
         def tell(*severities: Severity) -> None:
@@ -105,8 +102,3 @@ class Service:
         if b"<gadget" not in config.body:
             raise LggsError("the config lists no <gadget>: they belong in the external's <configuration>")
         return self.catalogue.by_text(config.body, parameters.settings)
-
-    def _wants_integers(self, config: Message, parameters: Parameters) -> bool:
-        if parameters.integers is not None:
-            return parameters.integers
-        return self._integers or config.text == "openrecon"

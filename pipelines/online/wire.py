@@ -103,9 +103,8 @@ class _Reader:
                 return Message(Id.IMAGE, header + meta + self._array(data_type, shape))
             case Id.WAVEFORM:
                 header = self.exactly(40)
-                return Message(
-                    Id.WAVEFORM, header + self._array(3, list(struct.unpack_from("<2H", header, 28)))
-                )
+                shape = list(struct.unpack_from("<2H", header, 28))
+                return Message(Id.WAVEFORM, header + self._array(3, shape))
             case Id.ARRAY:
                 data_type, _, rank = self.unpack("<3H")
                 if rank > 32:

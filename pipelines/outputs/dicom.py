@@ -8,7 +8,6 @@ from uuid import NAMESPACE_OID, uuid5
 from gadgets.exam_info import describe_image
 from gadgets.items import Image
 from gadgets.scan.context import Context
-from gadgets.scan.header import Header
 from prior_store.dates import usable_date
 from prior_store.dicom.write import Series, study_attributes, write_series
 from prior_store.exam import Exam
@@ -81,10 +80,8 @@ def _study(context: Context) -> dict[str, str]:
             "own, without the header's name, birth date, sex and accession number",
             "identity",
         )
-    return study | _study_start(context.header)
-
-
-def _study_start(header: Header) -> dict[str, str]:
-    """The same for all scans of a study, so never a series' time."""
+    # The same for all scans of a study, so never a series' time.
     date, time = usable_date(header.study_date) or usable_date(header.date), header.study_time
-    return {"StudyDate": f"{date:%Y%m%d}" if date else "", "StudyTime": f"{time:%H%M%S}" if time else ""}
+    study["StudyDate"] = f"{date:%Y%m%d}" if date else ""
+    study["StudyTime"] = f"{time:%H%M%S}" if time else ""
+    return study

@@ -128,17 +128,14 @@ def _slice(image: Image, z: int, pixels: np.ndarray, series: _Series) -> ismrmrd
     grid, geometry = image.grid, image.geometry
     message = ismrmrd.Image.from_array(pixels[None, None], transpose=False)
     _, rows, columns = grid.shape
+    _, row_mm, column_mm = grid.spacing_mm
     slice_dir, phase_dir, read_dir = grid.directions
     fields = {name: geometry.centre_header[name] for name in _COPIED} | {
         "position": grid.position_mm([z, rows // 2, columns // 2]),
         "read_dir": read_dir,
         "phase_dir": phase_dir,
         "slice_dir": slice_dir,
-        "field_of_view": [
-            columns * grid.spacing_mm[2],
-            rows * grid.spacing_mm[1],
-            geometry.slice_thickness_mm,
-        ],
+        "field_of_view": [columns * column_mm, rows * row_mm, geometry.slice_thickness_mm],
         "slice": image.first_slice + z,
         **{name: getattr(geometry.counters, name) for name in ("repetition", "contrast", "phase", "set")},
         "image_type": ismrmrd.IMTYPE_COMPLEX if np.iscomplexobj(image.pixels) else ismrmrd.IMTYPE_MAGNITUDE,

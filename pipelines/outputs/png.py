@@ -63,9 +63,8 @@ def _panel(image: Image, most: int) -> tuple[np.ndarray, float, tuple[str, str]]
     n_slices = min(len(pixels), most)
     chosen = pixels[((np.arange(n_slices) + 0.5) * len(pixels) / n_slices).astype(int)]
     n_columns = min(n_slices, math.ceil(math.sqrt(1.5 * n_slices)))
-    tiles = np.pad(chosen, [(0, -n_slices % n_columns), (0, 0), (0, 0)]).reshape(
-        -1, n_columns, *chosen.shape[1:]
-    )
+    padded = np.pad(chosen, [(0, -n_slices % n_columns), (0, 0), (0, 0)])
+    tiles = padded.reshape(-1, n_columns, *chosen.shape[1:])
     sides = side(-grid.directions[2]), side(grid.directions[1])
     return np.vstack([np.hstack(row) for row in tiles]), grid.spacing_mm[1] / grid.spacing_mm[2], sides
 

@@ -82,15 +82,12 @@ class Evidence:
     def _note(self, item: object, is_networks: bool) -> None:
         match item:
             case Measurement(geometry=geometry):
-                self.samplings[geometry.counters], self._grids[geometry.counters] = (
-                    sampling_of(item),
-                    geometry.recon_grid,
-                )
+                self.samplings[geometry.counters] = sampling_of(item)
+                self._grids[geometry.counters] = geometry.recon_grid
             case Calibrated(measurement=measurement):
                 self.samplings[measurement.geometry.counters] = sampling_of(measurement, item.acs.shape[2:])
-            case Encoded(measurement=Measurement(geometry=geometry)) if item.prior and not isinstance(
-                item, Centred
-            ):
+            case Encoded() if item.prior and not isinstance(item, Centred):
+                geometry = item.measurement.geometry
                 prior, reach = (
                     on_recon_grid(to_planes(each, geometry.is_3d), geometry)
                     for each in (item.prior.image, item.prior.valid)

@@ -34,9 +34,8 @@ class Page:
         """`images` are the scan's whole volumes, with their extra series."""
         evidence = self._evidence
         evidence.settle_time(context.report)
-        mains = sorted(
-            (image for image in images if image.series == "image"), key=lambda i: i.geometry.counters
-        )
+        mains = [image for image in images if image.series == "image"]
+        mains.sort(key=lambda image: image.geometry.counters)
         layers = [_layers(image, images, evidence) for image in mains]
         share = MOST_VOXELS / max(1, sum(layer.size for each in layers for layer in each.values()))
         write_html(

@@ -9,6 +9,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from lggs_core.errors import LggsError
+from pipelines.outputs.files import check_writable
 from prior_store.files import staged
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -17,8 +18,6 @@ _SIGNATURE = b'<meta name="generator" content="lggs '
 
 def check_page(path: Path, inputs: Iterable[Path] = ()) -> None:
     """Whatever would stop a page or an index being written is raised now, before the work."""
-    from pipelines.outputs.files import check_writable
-
     if path.suffix.lower() != ".html":
         raise LggsError("the page's name must end in .html")
     check_writable(path, inputs)
@@ -36,9 +35,8 @@ def write_html(path: Path, template: str, script: str = "", **values: object) ->
     )
     code = (_TEMPLATES / script).read_text("utf-8") if script else ""
     digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
-    html = environment.get_template(template).render(
-        values, script=code, script_digest=digest, version=version("lggs")
-    )
+    values |= {"script": code, "script_digest": digest, "version": version("lggs")}
+    html = environment.get_template(template).render(values)
     _check_replaceable(path)
     with staged(path) as temporary:
         temporary.write_bytes(html.encode(errors="replace"))  # a file's name need not be UTF-8

@@ -58,11 +58,10 @@ def views(grid: Grid, is_oriented: bool) -> list[dict[str, Any]]:
         to_index = np.rint(np.linalg.solve(grid.affine, hung.affine))[:3].astype(int)
         *strides, start = ([grid.shape[1] * grid.shape[2], grid.shape[2], 1] @ to_index).tolist()
         down, right = hung.directions[1:]
+        name = _PLANES[np.abs(slice_normal(hung)).argmax()] if is_oriented else f"Plane {len(found) + 1}"
         found.append(
             {
-                "name": _PLANES[np.abs(slice_normal(hung)).argmax()]
-                if is_oriented
-                else f"Plane {len(found) + 1}",
+                "name": name,
                 "shape": hung.shape,
                 "start": start,
                 "strides": strides,
