@@ -64,13 +64,22 @@ def reconstruct(
         context = make_context(
             header, store, subject, device, progress, is_live=False, ids_may_differ=ids_may_differ
         )
-        with context.delivery.under_way():
-            images = whole_images(run(chain, _with_progress(source, progress), context))
-            if images and output is not None and output_format:
-                write_images(images, Path(output), output_format, context)
+        parts = run(chain, _with_progress(source, progress), context)
+        images = deliver(parts, output, output_format, context)
     if page is not None:
         shown.write(images, context)
     return Result(images, context.report)
+
+
+def deliver(
+    parts: Iterator[Image], path: Path | str | None, kind: str | None, context: Context
+) -> list[Image]:
+    """A run's whole volumes. They are written to any `path` before the exam is stored."""
+    with context.delivery.under_way():
+        images = whole_images(parts)
+        if images and path is not None and kind:
+            write_images(images, Path(path), kind, context)
+    return images
 
 
 def make_context(

@@ -60,8 +60,7 @@ def serve(
     from pipelines.online.catalogue import Catalogue
     from pipelines.online.connection import log
     from pipelines.online.server import Server
-    from pipelines.online.service import Service
-    from pipelines.online.warm_up import warm_up
+    from pipelines.online.service import Service, warm_up
 
     memory_gb = half_the_memory_gb() if memory_gb is None else memory_gb
     limits = Limits(max_scans=max_scans, memory_gb=memory_gb, idle_s=idle_seconds)

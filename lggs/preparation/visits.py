@@ -16,7 +16,7 @@ from lggs_core.errors import LggsError
 from lggs_core.fourier import fft
 from lggs_core.geometry import Grid
 from lggs_core.kspace import KSpace
-from pipelines.inputs.mrd_file import open_scan
+from pipelines.inputs.mrd_file import IMAGE_SUFFIXES, open_scan
 from pipelines.loading.loader import Pipeline, inserted
 from pipelines.runner import run
 from prior_store.dicom.folder import read_dicom
@@ -26,7 +26,7 @@ from prior_store.nifti import read_exam
 
 
 def is_image(path: Path) -> bool:
-    return path.is_dir() or path.name.lower().endswith((".nii", ".nii.gz", ".dcm", ".ima"))
+    return path.is_dir() or path.name.lower().endswith(IMAGE_SUFFIXES)
 
 
 def prepare_raw(path: Path, patient: str, pipeline: Pipeline, context: Context) -> list[PreparedVolume]:

@@ -8,7 +8,7 @@ from gadgets.items import WithCandidates
 from lggs_core.errors import LggsError
 from lggs_core.network.weights import load_weights
 from pipelines.evaluation.gadgets import ZeroFilling
-from pipelines.loading.loader import SHIPPED, Pipeline, build_pipeline, override, read_pipeline
+from pipelines.loading.loader import SHIPPED, Pipeline, build_pipeline, has_gadget, override, read_pipeline
 from pipelines.loading.names import unknown
 
 NAMED = {"zero-filled": "compressed-sensing", "guided": "lggs"} | {name: name for name in SHIPPED}
@@ -36,9 +36,8 @@ def load_methods(specs: Sequence[str], settings: Mapping[str, object]) -> tuple[
     def load(name_or_path: str, own: Mapping[str, object]) -> Pipeline:
         entries, folder = read_pipeline(name_or_path)
         entries = [entry for entry in entries if entry.classname not in _LEFT_OUT]
-        gadgets = {name for entry in entries for name in (entry.name, entry.classname)}
         for key, value in {**settings, **own}.items():
-            if key.rpartition(".")[0] in gadgets:
+            if has_gadget(entries, key):
                 override(entries, key, str(value))
                 unused.pop(key, None)
         return build_pipeline(entries, folder)

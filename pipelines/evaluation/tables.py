@@ -9,6 +9,7 @@ from typing import NamedTuple
 from lggs_core.intervals import Estimate, mean_over_people
 from pipelines.evaluation.bench import Case
 from pipelines.evaluation.scoring import Score
+from pipelines.inputs.listing import grouped
 
 Row = dict[str, object]
 RATIO = "nrmse_head_ratio"
@@ -76,15 +77,13 @@ def means(scores: Sequence[Score]) -> list[Summary]:
 
 def differences(scores: Sequence[Score]) -> list[Summary]:
     """Each method less each earlier one, on the very same lines of the same cases."""
-    trials = defaultdict(list)
-    for score in scores:
-        trials[score.case.name, score.rate].append(score)
+    trials = grouped(scores, lambda score: (score.case.name, score.rate))
 
     def paired(a: Score, b: Score) -> tuple[Score, str, dict[str, float]]:
         ratio = {RATIO: b.figures["nrmse_head"] / a.figures["nrmse_head"]}
         return b, a.method, ratio | {k: v - a.figures[k] for k, v in b.figures.items() if k in a.figures}
 
-    return _summarise(paired(a, b) for trial in trials.values() for a, b in combinations(trial, 2))
+    return _summarise(paired(a, b) for trial in trials for a, b in combinations(trial, 2))
 
 
 def _summarise(entries: Iterator[tuple[Score, str | None, dict[str, float]]]) -> list[Summary]:

@@ -22,6 +22,7 @@ from pipelines.inputs.endless_reads import reading
 from prior_store.fingerprint import Fingerprint
 
 BLOCK_SIZE = 128
+IMAGE_SUFFIXES = (".nii", ".nii.gz", ".dcm", ".ima")
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,17 +72,17 @@ class RawFile:
 
 
 @contextmanager
-def open_scan(path: Path | str, group: str | None = None) -> Iterator[RawFile]:
-    """Open a raw file read-only. `group` chooses among several scans in one file.
+def open_scan(path: Path | str) -> Iterator[RawFile]:
+    """Open a raw file read-only.
 
     Messages leave the path out, since file names often carry the patient's name.
     """
     with _open(path := Path(path)) as file:
         try:
             with reading(path):
-                chosen = _raw_group(file, group)
-                xml = _xml(chosen)
-            scan = RawFile(parse_header(xml), chosen["data"], path)
+                group = _raw_group(file)
+                xml = _xml(group)
+            scan = RawFile(parse_header(xml), group["data"], path)
         except (OSError, KeyError, RuntimeError):
             raise LggsError("the file is damaged or truncated: its HDF5 structure cannot be read") from None
         yield scan
@@ -114,24 +115,19 @@ def _what_else(path: Path, start: bytes) -> str:
             "`siemens_to_ismrmrd -f SCAN.dat -o SCAN.h5 -Z`, and reconstruct the numbered files in order, "
             "since the last is the image and an earlier one holds its noise"
         )
-    if path.name.lower().endswith((".nii", ".nii.gz", ".dcm", ".ima")):
+    if path.name.lower().endswith(IMAGE_SUFFIXES):
         return "this is an image, not raw data: to use it as a prior, run `lggs prior import`"
     return "this is not an ISMRMRD HDF5 file"
 
 
-def _raw_group(file: h5py.File, name: str | None) -> h5py.Group:
+def _raw_group(file: h5py.File) -> h5py.Group:
     groups = {key: item for key, item in file.items() if isinstance(item, h5py.Group)}
     raw = {key: group for key, group in groups.items() if _holds_readouts(group.get("data"))}
-    names = ", ".join(map(repr, raw))
-    if name is not None and raw:
-        if name not in raw:
-            raise LggsError(f"the file has no scan in a group {name!r}, only in {names}")
-        return raw[name]
     if len(raw) == 1:
         return next(iter(raw.values()))
     if raw:
         raise LggsError(
-            f"the file holds several scans, in the groups {names}: copy one out with "
+            f"the file holds several scans, in the groups {', '.join(map(repr, raw))}: copy one out with "
             "`h5copy -i SCAN.h5 -o ONE.h5 -s GROUP -d dataset`, or leave out siemens_to_ismrmrd's `-M`"
         )
     if "kspace" in file:

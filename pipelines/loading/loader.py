@@ -75,6 +75,10 @@ def inserted(pipeline: Pipeline, kind: type, *gadgets: Gadget) -> Pipeline:
     raise LggsError(f"no gadget of the pipeline gives a {kind.__name__}")
 
 
+def has_gadget(entries: list[Entry], key: str) -> bool:
+    return any(key.rpartition(".")[0] in (entry.name, entry.classname) for entry in entries)
+
+
 def override(entries: list[Entry], key: str, value: str, origin: str = "--set") -> str:
     """Replace one property, and return its name as "GadgetClass.property"."""
     gadget, _, name = key.rpartition(".")

@@ -9,7 +9,7 @@ from typing import get_args
 from gadgets.scan.limits import MEMORY_LIMIT_GB
 from lggs_core.errors import LggsError
 from pipelines.loading.document import Entry, Setting, read_entries
-from pipelines.loading.loader import SHIPPED, Pipeline, build_pipeline, override, read_pipeline
+from pipelines.loading.loader import SHIPPED, Pipeline, build_pipeline, has_gadget, override, read_pipeline
 from pipelines.loading.names import unknown
 from pipelines.loading.registry import find_gadget, properties_of
 
@@ -82,7 +82,7 @@ class Catalogue:
         """Build every pipeline now, so that the operator's mistakes show before a patient is scanned."""
         entries = [entry for offer in self._offers.values() for entry in offer.entries]
         for key, value in self._settings.items():
-            if not _has_gadget(entries, key):
+            if not has_gadget(entries, key):
                 override(entries, key, value)  # raises, with a suggestion
         for name in self._offers:
             self.by_name(name)
@@ -121,7 +121,7 @@ class Catalogue:
                 "the operator can offer its file with --pipeline"
             )
         for key in self._settings:
-            if _has_gadget(offer.entries, key) and not _has_gadget(entries, key):
+            if has_gadget(offer.entries, key) and not has_gadget(entries, key):
                 raise LggsError(f"the config leaves out a gadget that the operator has set: {key}")
         theirs = replace(offer, entries=entries)
         self._check(offer.changes(entries), theirs)
@@ -144,7 +144,7 @@ class Catalogue:
             if "memory_limit_gb" in properties_of(find_gadget(entry.classname, offer.folder)):
                 entry.properties.setdefault("memory_limit_gb", Setting(str(self._memory_gb), "--memory-gb"))
         for key, value in self._settings.items():
-            if _has_gadget(entries, key):
+            if has_gadget(entries, key):
                 override(entries, key, value)
         changed = [override(entries, key, value, "the parameter") for key, value in settings.items()]
         self._check(changed, offer)
@@ -171,10 +171,6 @@ def _settable(offer: _Offer, paths: bool = False) -> list[str]:
         for name, (kind, _) in properties_of(find_gadget(entry.classname, offer.folder)).items()
         if (Path in (kind, *get_args(kind))) == paths
     ]
-
-
-def _has_gadget(entries: list[Entry], key: str) -> bool:
-    return any(key.rpartition(".")[0] in (entry.name, entry.classname) for entry in entries)
 
 
 def _chain(entries: list[Entry]) -> list[tuple[str, str]]:

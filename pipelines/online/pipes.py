@@ -6,11 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gadgets.items import Readouts
-from gadgets.parts import whole_images
 from gadgets.scan.header import Header
 from gadgets.scan.report import Report
 from lggs_core.errors import LggsError
-from pipelines.api import make_context
+from pipelines.api import deliver, make_context
 from pipelines.inputs.mrd_file import open_scan
 from pipelines.loading.loader import Pipeline
 from pipelines.online.inbox import Inbox
@@ -18,7 +17,7 @@ from pipelines.online.incoming import Incoming
 from pipelines.online.limits import Limits
 from pipelines.online.parameters import Parameters
 from pipelines.online.wire import Id, encode
-from pipelines.outputs.files import check_output, write_images
+from pipelines.outputs.files import check_output
 from pipelines.outputs.mrd import as_messages, bits_stored
 from pipelines.runner import run
 
@@ -57,9 +56,7 @@ def reconstruct_piped(
                 _write(encode(Id.IMAGE, message.to_bytes()))
             _write(encode(Id.CLOSE))
         else:
-            with context.delivery.under_way():
-                if volumes := whole_images(images):
-                    write_images(volumes, output, kind, context)
+            deliver(images, output, kind, context)
     return context.report
 
 

@@ -1,9 +1,15 @@
 """One conversation with a peer, from its first message to the last image."""
 
+import importlib
 import logging
+import pkgutil
 from itertools import chain
 from pathlib import Path
 
+import torch
+
+import gadgets
+import lggs_core
 from gadgets.items import Measurement
 from gadgets.scan.findings import SUSPECT, Finding, Severity, worst_first
 from gadgets.scan.header import Header
@@ -11,14 +17,12 @@ from lggs_core.errors import LggsError
 from pipelines.api import make_context
 from pipelines.loading.loader import Pipeline, inserted
 from pipelines.online import gadgetron
-from pipelines.online.capacity import Capacity
+from pipelines.online.capacity import Capacity, Meter
 from pipelines.online.catalogue import Catalogue
 from pipelines.online.connection import Connection
 from pipelines.online.incoming import Incoming
 from pipelines.online.limits import Limits
-from pipelines.online.meter import Meter
 from pipelines.online.parameters import Parameters
-from pipelines.online.warm_up import warm_up
 from pipelines.online.wire import Id, Message, encode
 from pipelines.outputs.mrd import as_messages, bits_stored
 from pipelines.runner import run
@@ -102,3 +106,16 @@ class Service:
         if b"<gadget" not in config.body:
             raise LggsError("the config lists no <gadget>: they belong in the external's <configuration>")
         return self.catalogue.by_text(config.body, parameters.settings)
+
+
+def warm_up(pipeline: Pipeline, device: torch.device) -> None:
+    """Do before the first scan what gadgets leave until they are needed."""
+    modules = [
+        *pkgutil.walk_packages(gadgets.__path__, "gadgets."),
+        *pkgutil.iter_modules(lggs_core.__path__, "lggs_core."),
+    ]
+    for module in modules:
+        importlib.import_module(module.name)
+    for gadget in pipeline.values():
+        if hasattr(gadget, "warm_up"):
+            gadget.warm_up(device)

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
+import numpy as np
 import torch
 
 from gadgets import Gadget
@@ -15,15 +16,36 @@ from gadgets.items import Calibrated, Centred, Counters, Encoded, ExtraSeries, I
 from gadgets.lggs_reconstruction import LggsReconstruction
 from gadgets.scan.context import Context
 from gadgets.scan.report import Report
+from lggs_core.fourier import centre
 from lggs_core.geometry import Grid
 from lggs_core.kspace import to_planes
 from lggs_core.regrid import join_slabs
 from lggs_core.volume import Volume
 from pipelines.loading.loader import Pipeline
-from pipelines.report.sampling import Sampling, sampling_of
 
 MAPS = ("reliance", "disagreement")
 """The network's extra series that the page needs."""
+
+SOMETIMES, MEASURED, CALIBRATION = 1, 2, 3
+
+
+class Sampling(NamedTuple):
+    kinds: np.ndarray
+    """(row, column), uint8: zero, or one of the three above. `SOMETIMES` is in some planes only."""
+
+    calibration: tuple[int, ...] | None
+    """The rows and columns of the block that the coil maps come from."""
+
+    is_calibration_own: bool
+    n_coils: int
+
+
+def sampling_of(measurement: Measurement, calibration: tuple[int, ...] | None = None) -> Sampling:
+    mask, is_own = measurement.kspace.mask.numpy(), measurement.reference.is_own
+    kinds = np.select([mask.all(0), mask.any(0)], [MEASURED, SOMETIMES]).astype(np.uint8)
+    if calibration and is_own:
+        kinds[tuple(map(centre, kinds.shape, calibration))] = CALIBRATION
+    return Sampling(kinds, calibration and tuple(calibration), is_own, measurement.kspace.n_coils)
 
 
 class Evidence:

@@ -18,7 +18,7 @@ from lggs_core.network import model
 from lggs_core.network.weights import FORMAT_VERSION, GUIDED, shipped_weights
 from pipelines.api import reconstruct
 from pipelines.loading.loader import SHIPPED, load_pipeline
-from pipelines.online.warm_up import warm_up
+from pipelines.online.service import warm_up
 
 STORE = Path(__file__).parents[1] / "prior_store" / "store_v1"
 RUN_ALL = """
@@ -30,7 +30,7 @@ sys.exit(", ".join({"torch", "scipy", "h5py", "ismrmrd", "matplotlib"} & sys.mod
 """
 WARM_SCAN = """
 import sys, lggs, torch
-from pipelines.online.warm_up import warm_up
+from pipelines.online.service import warm_up
 reconstruct, pipeline = lggs.reconstruct, lggs.load_pipeline()
 warm_up(pipeline, torch.device("cpu"))
 before = set(sys.modules)

@@ -8,8 +8,8 @@ from pipelines.inputs.mrd_file import open_scan
 from tests.raw_scans import bit, simulate
 
 
-def read(path, block_size=128, **options):
-    with open_scan(path, **options) as scan:
+def read(path, block_size=128):
+    with open_scan(path) as scan:
         return list(scan.readouts(block_size))
 
 
@@ -54,14 +54,11 @@ def test_padded_records_are_read_by_field_name(path):
     assert (headers == expected).all()
 
 
-def test_one_group_may_have_any_name_and_several_need_a_choice(path):
+def test_one_group_may_have_any_name_and_several_are_refused(path):
     assert read(simulate().write(path, "2026-01-05 10:00"))
     simulate(n_coils=2).write(path, "other")
     with pytest.raises(LggsError, match=r"several scans.*'other'"):
         read(path)
-    with pytest.raises(LggsError, match="no scan in a group 'third'"):
-        read(path, group="third")
-    assert read(path, group="other")[0].data.shape[1] == 2
 
 
 def hdf5(path, **datasets):
