@@ -53,7 +53,7 @@ def reconstruct(
         raise LggsError("the date is a placeholder, or from before MRI, so it cannot put visits in order")
     chain = pipeline = as_pipeline(pipeline, settings)
     if output is not None:
-        output_format = check_output(Path(output), output_format, [Path(scan)])
+        output_format = check_output(output := Path(output), output_format, [Path(scan)])
     if page is not None:
         from pipelines.report.page import Page
 
@@ -71,14 +71,12 @@ def reconstruct(
     return Result(images, context.report)
 
 
-def deliver(
-    parts: Iterator[Image], path: Path | str | None, kind: str | None, context: Context
-) -> list[Image]:
+def deliver(parts: Iterator[Image], path: Path | None, kind: str | None, context: Context) -> list[Image]:
     """A run's whole volumes. They are written to any `path` before the exam is stored."""
     with context.delivery.under_way():
         images = whole_images(parts)
-        if images and path is not None and kind:
-            write_images(images, Path(path), kind, context)
+        if images and path and kind:
+            write_images(images, path, kind, context)
     return images
 
 

@@ -18,6 +18,7 @@ from lggs.cohort.spec import loaded
 from lggs_core.errors import LggsError
 from pipelines.api import make_context, reconstruct
 from pipelines.inputs.listing import Scan
+from pipelines.outputs import is_folder, writer
 from pipelines.outputs.files import check_own_result, files_of
 from prior_store.choice import acquired_before
 from prior_store.exam import NOT_YET, ExamInfo
@@ -39,9 +40,8 @@ class Done:
     def adding(self, finding: Finding) -> "Done":
         """`finding` is a warning."""
         added = {"findings": asdict(finding), "warnings": finding.sentence}
-        return replace(
-            self, report=self.report | {key: [*self.report[key], each] for key, each in added.items()}
-        )
+        extended = {key: [*self.report[key], each] for key, each in added.items()}
+        return replace(self, report=self.report | extended)
 
 
 def process_scan(job: Job, scan: Scan, later: list[Path]) -> Done:
@@ -169,8 +169,8 @@ def _clear(result: Result, made_from: str, job: Job, scan: Scan) -> list[Path]:
     """Delete a result, lest it outlive a failed attempt to replace it. Gives the pages that still hold."""
     files = result.intact_files(job.folder)
     pages = [file for file in files if file.suffix == ".html" and result.made_from == made_from]
-    if job.format == "dicom" and not result.made_from:  # killed before it could note its files
-        files += job.output(scan).glob("[0-9]*-[0-9]*.dcm")
+    if is_folder(job.format) and not result.made_from:  # killed before it could note its files
+        files += job.output(scan).glob(writer(job.format).FILE_GLOB)
     for file in set(files) - set(pages):
         file.unlink(missing_ok=True)
     return pages

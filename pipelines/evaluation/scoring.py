@@ -77,15 +77,15 @@ class Scorer:
         self.with_lesions = truth
         if self.lesions.each:
             # Not the nominal change: part of it may lie beyond the scan's resolution.
-            sick = self._fitted(bench.image(case, bench.default, 1, self._change))
-            self.with_lesions = truth + sick - self._fitted(full)
+            lesioned = self._fitted(bench.image(case, bench.default, 1, self._change))
+            self.with_lesions = truth + lesioned - self._fitted(full)
 
         known = bench.registered(case, plan.rates[0])
         noise_std = known.measurement.noise_std / 2**0.5  # of a magnitude
         self._noise = 0 if case.truth else noise_std / metrics.rms(truth, self._head)
         self.prior: np.ndarray | None = None
         self._regions: dict[str, np.ndarray] = {}
-        self._haunted: Case | None = None
+        self._vanished_case: Case | None = None  # its prior has the lesions, and its scan has none
         if known.prior:
             self._compare_with(known.prior.use)
 
@@ -102,8 +102,8 @@ class Scorer:
                 self._regions[name] = region
         if self.lesions.each:
             there, _ = resample(self._change, exam.grid, np.linalg.inv(transform))
-            sick = replace(exam, image=exam.image * (1 + there.numpy()))
-            self._haunted = replace(self.case, subject=self._bench.new_subject([sick]))
+            lesioned = replace(exam, image=exam.image * (1 + there.numpy()))
+            self._vanished_case = replace(self.case, subject=self._bench.new_subject([lesioned]))
             # Other slices blur the lesions, so a ghost is measured against what the guide really shows.
             self._in_guide = self.prior * resample(Volume(there, exam.grid), self.grid, transform)[0].numpy()
             self._exam = use.exam
@@ -125,10 +125,11 @@ class Scorer:
         )
         if not self.lesions.each:
             return Trial(score, image, image)
-        sick = self._fitted(self._bench.image(self.case, method.pipeline, rate, self._change))
-        kept = metrics.change_shown(sick - image, self.with_lesions - self.truth, self.lesions.labels)
+        lesioned = self._fitted(self._bench.image(self.case, method.pipeline, rate, self._change))
+        kept = metrics.change_shown(lesioned - image, self.with_lesions - self.truth, self.lesions.labels)
         lesions = list(map(LesionScore, self.lesions.each, kept.tolist(), self._ghosts(method, rate, output)))
-        return Trial(replace(score, figures=score.figures | _by_kind(lesions), lesions=lesions), image, sick)
+        score = replace(score, figures=score.figures | _by_kind(lesions), lesions=lesions)
+        return Trial(score, image, lesioned)
 
     def _errors(self, image: np.ndarray) -> dict[str, float]:
         figures = {
@@ -146,14 +147,14 @@ class Scorer:
     def _ghosts(self, method: Method, rate: int, plain: Image) -> list[float | None]:
         """None where there is nothing to measure: the output or the lesion is not in touch with the prior."""
         nothing: list[float | None] = [None] * len(self.lesions.each)
-        if not (self._haunted and plain.provenance.prior and plain.provenance.prior.exam == self._exam):
+        if not (self._vanished_case and plain.provenance.prior and plain.provenance.prior.exam == self._exam):
             return nothing
-        haunted = self._bench.image(self._haunted, method.pipeline, rate)
-        if not haunted.provenance.prior:
+        vanished = self._bench.image(self._vanished_case, method.pipeline, rate)
+        if not vanished.provenance.prior:
             return nothing
         shown, real = (
             metrics.change_shown(change, self.with_lesions - self.truth, self.lesions.labels).tolist()
-            for change in (self._fitted(haunted) - self._fitted(plain), self._in_guide)
+            for change in (self._fitted(vanished) - self._fitted(plain), self._in_guide)
         )
         return [ghost / whole if whole > 0.25 else None for ghost, whole in zip(shown, real, strict=True)]
 

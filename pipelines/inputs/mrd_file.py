@@ -143,9 +143,10 @@ def _raw_group(file: h5py.File) -> h5py.Group:
     raise LggsError("the file holds no ISMRMRD readouts")
 
 
-def _holds_readouts(data: h5py.HLObject | None) -> bool:
-    is_table = isinstance(data, h5py.Dataset) and data.ndim == 1
-    if not is_table or not {"head", "data"} <= {*(data.dtype.names or ())}:
+def _holds_readouts(data: object) -> bool:
+    if not isinstance(data, h5py.Dataset) or data.ndim != 1:
+        return False
+    if not {"head", "data"} <= {*(data.dtype.names or ())}:
         return False
     has_fields = {*acquisition_header_dtype.names} <= {*(data.dtype["head"].names or ())}
     return has_fields and h5py.check_vlen_dtype(data.dtype["data"]) is not None

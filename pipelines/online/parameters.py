@@ -38,11 +38,10 @@ def parse_parameters(text: str) -> Parameters:
     """Messages never quote a value, which may name the patient."""
     if "\ufffd" in text:  # two subjects that differ only in such a letter would become one
         raise LggsError("the JSON parameters are not UTF-8")
+    text = text.lstrip("\ufeff")
     try:
         # Numbers stay as they were written: scanners send them as strings too, and a subject may be one.
-        document = json.loads(
-            text.lstrip("\ufeff"), parse_int=str, parse_float=str, object_pairs_hook=_unique
-        )
+        document = json.loads(text, parse_int=str, parse_float=str, object_pairs_hook=_unique)
         json.dumps(document, ensure_ascii=False).encode()
     except (ValueError, RecursionError):
         raise LggsError("the parameters are not valid JSON") from None

@@ -2,7 +2,7 @@
 
 Each module has `write(images, temporary, path, context)`. One that writes a file also has `is_result(path)`,
 for whether an existing file may be replaced, and `source_of(path)`. If a result may take further files,
-`files_beside(path)` finds them.
+`files_beside(path)` finds them. One that writes a folder has `FILE_GLOB`, which matches its files.
 """
 
 import importlib

@@ -13,6 +13,7 @@ from prior_store.dicom.write import Series, study_attributes, write_series
 from prior_store.exam import Exam
 from prior_store.subjects import named_subject, usable_subject
 
+FILE_GLOB = "[0-9]*-[0-9]*.dcm"
 _IDENTIFIERS = ("PatientID", "PatientName", "StudyInstanceUID", "StudyID", "AccessionNumber")
 
 

@@ -4,7 +4,7 @@ import io
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import Path
 
@@ -13,10 +13,12 @@ import ismrmrd
 import numpy as np
 from defusedxml.ElementTree import fromstring
 
-from gadgets.items import Image
+from gadgets.items import Counters, Geometry, Image
 from gadgets.scan.context import Context
-from gadgets.scan.findings import SUSPECT
+from gadgets.scan.findings import SUSPECT, Finding
 from gadgets.scan.header import Header
+from gadgets.scan.report import PriorUse, Provenance
+from lggs_core.geometry import Grid
 from prior_store.labels import Labels
 
 DEFAULT_BITS = 12
@@ -95,7 +97,7 @@ def as_messages(
         top = 2**n_bits - 1 if n_bits and not np.iscomplexobj(image.pixels) else None
         if key not in current or (top and image.full_scale > MAX_BRIGHTENING * current[key].full_scale):
             current[key] = _Series(next(numbers), image.full_scale)
-        series, meta = current[key], describe(image, protocol)
+        series, meta = current[key], _describe(image, protocol)
         for z, pixels in enumerate(image.pixels):
             series.n_images += 1
             if top:
@@ -148,7 +150,7 @@ def _slice(image: Image, z: int, pixels: np.ndarray, series: _Series) -> ismrmrd
     return message
 
 
-def describe(image: Image, protocol: str | None) -> Meta:
+def _describe(image: Image, protocol: str | None) -> Meta:
     """The attributes that all its slices share."""
     provenance, (slice_dir, phase_dir, read_dir) = image.provenance, image.grid.directions
     labels = Labels(series=image.series, is_guided=bool(provenance.prior), is_suspect=image.is_suspect)
@@ -179,3 +181,39 @@ def describe(image: Image, protocol: str | None) -> Meta:
         "LGGS_Volume": json.dumps(volume),
     }
     return meta | {prefixed: meta[name] for name, prefixed in _GADGETRON_NAMES.items()}
+
+
+def as_volume(slices: list[ismrmrd.Image]) -> Image:
+    """From one volume's messages, by the attributes that `_describe` gave them."""
+    last = slices[-1]
+    about, made = json.loads(last.meta["LGGS_Volume"]), json.loads(last.meta["LGGS_Provenance"])
+    grid = Grid(tuple(about["shape"]), np.array(about["affine"], float).reshape(4, 4))
+    pixels = np.concatenate([each.data[0] for each in slices])
+    if pixels.shape != grid.shape or [each.slice for each in slices] != list(range(len(slices))):
+        raise ValueError("slices are missing")
+    if pixels.dtype == np.uint16:
+        pixels = pixels * np.float32(last.meta["LGGS_IntensityPerLevel"])
+    counters = Counters(last.repetition, last.contrast, last.phase, last.set, about["stack"])
+    is_3d, thickness_mm = about["is_3d"], last.field_of_view[2]
+    geometry = Geometry.of_image(grid, is_3d=is_3d, slice_thickness_mm=thickness_mm, counters=counters)
+    return Image(
+        pixels=pixels,
+        grid=grid,
+        first_slice=0,
+        full_scale=about["full_scale"],
+        geometry=geometry,
+        series=about["series"],
+        provenance=Provenance(**made | {"prior": made["prior"] and PriorUse(**made["prior"])}),
+        findings=_findings(last),
+    )
+
+
+def bring_up_to_date(message: ismrmrd.Image, image: Image, protocol: str | None) -> None:
+    """Give a slice what was found after it left. Its comment may also say something of this slice alone."""
+    as_sent = replace(image, findings=_findings(message)).comment
+    comments = message.meta["ImageComments"].replace(as_sent, image.comment)
+    message.meta = {**message.meta, **_describe(image, protocol), "ImageComments": comments}
+
+
+def _findings(message: ismrmrd.Image) -> tuple[Finding, ...]:
+    return tuple(Finding(**each) for each in json.loads(message.meta["LGGS_Volume"])["findings"])

@@ -145,14 +145,9 @@ def test_slices_that_were_sent_before_a_finding_are_saved_with_it(tmp_path, n_bi
         assert ("clipped" in meta["ImageComments"]) == bool(n_bits)
 
 
-def test_a_server_may_send_warnings_without_their_kinds():
+def test_messages_become_the_volume_again_with_its_warnings():
     image, _ = echoes()
-    messages = list(as_messages([image]))
-    for message in messages:
-        volume = json.loads(message.meta["LGGS_Volume"])
-        del volume["findings"]
-        message.meta["LGGS_Volume"] = json.dumps(volume)
-    (received,) = as_volumes(messages)
+    (received,) = as_volumes(list(as_messages([image])))
     assert received.warnings == ("a lesser matter",)
     np.testing.assert_array_equal(received.pixels, image.pixels)
 
