@@ -53,7 +53,7 @@ def reconstruct(
         raise LggsError("the date is a placeholder, or from before MRI, so it cannot put visits in order")
     chain = pipeline = as_pipeline(pipeline, settings)
     if output is not None:
-        output_format = check_output(Path(output), output_format, [Path(scan)])
+        output_format = check_output(output := Path(output), output_format, [Path(scan)])
     if page is not None:
         from pipelines.report.page import Page
 
@@ -64,13 +64,20 @@ def reconstruct(
         context = make_context(
             header, store, subject, device, progress, is_live=False, ids_may_differ=ids_may_differ
         )
-        with context.delivery.under_way():
-            images = whole_images(run(chain, _with_progress(source, progress), context))
-            if images and output is not None and output_format:
-                write_images(images, Path(output), output_format, context)
+        parts = run(chain, _with_progress(source, progress), context)
+        images = deliver(parts, output, output_format, context)
     if page is not None:
         shown.write(images, context)
     return Result(images, context.report)
+
+
+def deliver(parts: Iterator[Image], path: Path | None, kind: str | None, context: Context) -> list[Image]:
+    """A run's whole volumes. They are written to any `path` before the exam is stored."""
+    with context.delivery.under_way():
+        images = whole_images(parts)
+        if images and path and kind:
+            write_images(images, path, kind, context)
+    return images
 
 
 def make_context(
@@ -85,10 +92,8 @@ def make_context(
 ) -> Context:
     if header.date_problem and not header.date:
         raise LggsError(f"{header.date_problem}, there or in a manifest's column of dates")
-    named, in_header = (
-        None if subject is None else checked_subject(subject),
-        usable_subject(header.patient_id),
-    )
+    named = None if subject is None else checked_subject(subject)
+    in_header = usable_subject(header.patient_id)
     context = Context(
         header=header,
         store=PriorStore(Path(store) if store else None),

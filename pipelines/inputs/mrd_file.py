@@ -22,6 +22,7 @@ from pipelines.inputs.endless_reads import reading
 from prior_store.fingerprint import Fingerprint
 
 BLOCK_SIZE = 128
+IMAGE_SUFFIXES = (".nii", ".nii.gz", ".dcm", ".ima")
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,24 +67,22 @@ class RawFile:
             changes = np.flatnonzero(np.diff(shapes, axis=0).any(1)) + 1
             for first, stop in pairwise([0, *changes, len(records)]):
                 data = np.concatenate(records["data"][first:stop], dtype=np.float32).view(np.complex64)
-                yield Readouts(
-                    headers=headers[first:stop].copy(),
-                    data=torch.from_numpy(data.reshape(-1, *shapes[first])),
-                )
+                samples = torch.from_numpy(data.reshape(-1, *shapes[first]))
+                yield Readouts(headers=headers[first:stop].copy(), data=samples)
 
 
 @contextmanager
-def open_scan(path: Path | str, group: str | None = None) -> Iterator[RawFile]:
-    """Open a raw file read-only. `group` chooses among several scans in one file.
+def open_scan(path: Path | str) -> Iterator[RawFile]:
+    """Open a raw file read-only.
 
     Messages leave the path out, since file names often carry the patient's name.
     """
     with _open(path := Path(path)) as file:
         try:
             with reading(path):
-                chosen = _raw_group(file, group)
-                xml = _xml(chosen)
-            scan = RawFile(parse_header(xml), chosen["data"], path)
+                group = _raw_group(file)
+                xml = _xml(group)
+            scan = RawFile(parse_header(xml), group["data"], path)
         except (OSError, KeyError, RuntimeError):
             raise LggsError("the file is damaged or truncated: its HDF5 structure cannot be read") from None
         yield scan
@@ -109,34 +108,26 @@ def _what_else(path: Path, start: bytes) -> str:
     if not start:
         return "the file is empty"
     # Siemens VB files open with a buffer named Config; later ones with a zero and a count of measurements.
-    if (
-        path.suffix.lower() == ".dat"
-        or b"Config\0" in start
-        or (start[:4] == bytes(4) and start[4:5].strip(b"\0"))
-    ):
+    starts_like_twix = b"Config\0" in start or (start[:4] == bytes(4) and start[4:5].strip(b"\0"))
+    if starts_like_twix or path.suffix.lower() == ".dat":
         return (
             "this looks like a Siemens twix file: convert it with "
             "`siemens_to_ismrmrd -f SCAN.dat -o SCAN.h5 -Z`, and reconstruct the numbered files in order, "
             "since the last is the image and an earlier one holds its noise"
         )
-    if path.name.lower().endswith((".nii", ".nii.gz", ".dcm", ".ima")):
+    if path.name.lower().endswith(IMAGE_SUFFIXES):
         return "this is an image, not raw data: to use it as a prior, run `lggs prior import`"
     return "this is not an ISMRMRD HDF5 file"
 
 
-def _raw_group(file: h5py.File, name: str | None) -> h5py.Group:
+def _raw_group(file: h5py.File) -> h5py.Group:
     groups = {key: item for key, item in file.items() if isinstance(item, h5py.Group)}
     raw = {key: group for key, group in groups.items() if _holds_readouts(group.get("data"))}
-    names = ", ".join(map(repr, raw))
-    if name is not None and raw:
-        if name not in raw:
-            raise LggsError(f"the file has no scan in a group {name!r}, only in {names}")
-        return raw[name]
     if len(raw) == 1:
         return next(iter(raw.values()))
     if raw:
         raise LggsError(
-            f"the file holds several scans, in the groups {names}: copy one out with "
+            f"the file holds several scans, in the groups {', '.join(map(repr, raw))}: copy one out with "
             "`h5copy -i SCAN.h5 -o ONE.h5 -s GROUP -d dataset`, or leave out siemens_to_ismrmrd's `-M`"
         )
     if "kspace" in file:
@@ -153,11 +144,9 @@ def _raw_group(file: h5py.File, name: str | None) -> h5py.Group:
 
 
 def _holds_readouts(data: object) -> bool:
-    if (
-        not isinstance(data, h5py.Dataset)
-        or data.ndim != 1
-        or not {"head", "data"} <= {*(data.dtype.names or ())}
-    ):
+    if not isinstance(data, h5py.Dataset) or data.ndim != 1:
+        return False
+    if not {"head", "data"} <= {*(data.dtype.names or ())}:
         return False
     has_fields = {*acquisition_header_dtype.names} <= {*(data.dtype["head"].names or ())}
     return has_fields and h5py.check_vlen_dtype(data.dtype["data"]) is not None

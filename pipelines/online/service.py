@@ -1,9 +1,15 @@
 """One conversation with a peer, from its first message to the last image."""
 
+import importlib
 import logging
+import pkgutil
 from itertools import chain
 from pathlib import Path
 
+import torch
+
+import gadgets
+import lggs_core
 from gadgets.items import Measurement
 from gadgets.scan.findings import SUSPECT, Finding, Severity, worst_first
 from gadgets.scan.header import Header
@@ -11,14 +17,12 @@ from lggs_core.errors import LggsError
 from pipelines.api import make_context
 from pipelines.loading.loader import Pipeline, inserted
 from pipelines.online import gadgetron
-from pipelines.online.capacity import Capacity
+from pipelines.online.capacity import Capacity, Meter
 from pipelines.online.catalogue import Catalogue
 from pipelines.online.connection import Connection
 from pipelines.online.incoming import Incoming
 from pipelines.online.limits import Limits
-from pipelines.online.meter import Meter
 from pipelines.online.parameters import Parameters
-from pipelines.online.warm_up import warm_up
 from pipelines.online.wire import Id, Message, encode
 from pipelines.outputs.mrd import as_messages, bits_stored
 from pipelines.runner import run
@@ -53,7 +57,7 @@ class Service:
         # So that client may warn of missing noise even when the store has it.
         if header := incoming.header():
             connection.inbox.expect("the end of the scan", self.limits.scan_s)
-            self._reconstruct(connection, incoming, config, header)
+            self._reconstruct(connection, incoming, config, header, is_cold=False)
 
     def serve_parent(self, connection: Connection, config: bytes, header: bytes) -> None:
         """Gadgetron's <execute>, whose config and header the `gadgetron` package has read already."""
@@ -63,12 +67,7 @@ class Service:
             self._reconstruct(connection, incoming, message, parsed, is_cold=True)
 
     def _reconstruct(
-        self,
-        connection: Connection,
-        incoming: Incoming,
-        config: Message,
-        header: Header,
-        is_cold: bool = False,
+        self, connection: Connection, incoming: Incoming, config: Message, header: Header, is_cold: bool
     ) -> None:
         parameters = incoming.parameters()
         pipeline = self._pipeline(config, parameters)
@@ -76,7 +75,9 @@ class Service:
         if is_cold:  # better while readouts queue than after the last
             warm_up(pipeline, context.device)
         parameters.warn(context.report)
-        n_bits = bits_stored(header) if self._wants_integers(config, parameters) else None
+        if (integers := parameters.integers) is None:
+            integers = self._integers or config.text == "openrecon"
+        n_bits = bits_stored(header) if integers else None
         told: set[Finding] = set()
 
         def tell(*severities: Severity) -> None:
@@ -106,7 +107,15 @@ class Service:
             raise LggsError("the config lists no <gadget>: they belong in the external's <configuration>")
         return self.catalogue.by_text(config.body, parameters.settings)
 
-    def _wants_integers(self, config: Message, parameters: Parameters) -> bool:
-        if parameters.integers is not None:
-            return parameters.integers
-        return self._integers or config.text == "openrecon"
+
+def warm_up(pipeline: Pipeline, device: torch.device) -> None:
+    """Do before the first scan what gadgets leave until they are needed."""
+    modules = [
+        *pkgutil.walk_packages(gadgets.__path__, "gadgets."),
+        *pkgutil.iter_modules(lggs_core.__path__, "lggs_core."),
+    ]
+    for module in modules:
+        importlib.import_module(module.name)
+    for gadget in pipeline.values():
+        if hasattr(gadget, "warm_up"):
+            gadget.warm_up(device)
