@@ -50,9 +50,8 @@ class KSpaceAssembly:
         from gadgets.kspace_assembly.volumes import build_volumes
 
         header = context.header
-        conjugate = (
-            is_siemens(header.vendor) if self.fourier_sign == "auto" else self.fourier_sign == "opposite"
-        )
+        sign = self.fourier_sign
+        conjugate = is_siemens(header.vendor) if sign == "auto" else sign == "opposite"
         collector = LineCollector(header, self.memory_limit_gb, conjugate)
         noise, watch = NoiseLevel(header), CentreWatch(header)
 
@@ -82,9 +81,8 @@ class KSpaceAssembly:
         header, geometry = context.header, volume.geometry
         # Siemens' own sequences state their type, which a Pulseq file under any protocol name does not.
         is_untyped = is_siemens(header.vendor) and not header.sequence
-        if self.fourier_sign == "auto" and (
-            is_untyped or "pulseq" in f"{header.protocol} {header.sequence}".lower()
-        ):
+        names_pulseq = "pulseq" in f"{header.protocol} {header.sequence}".lower()
+        if self.fourier_sign == "auto" and (is_untyped or names_pulseq):
             context.report.warn(
                 "this may be a Pulseq or other research sequence, which sets its own gradient signs, so the "
                 "image may be mirrored; check it, and set KSpaceAssembly.fourier_sign",

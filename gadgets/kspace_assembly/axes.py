@@ -82,13 +82,8 @@ def find_axis(
         centre = middle if stated is None or limit is None else stated
         centre = _checked_centre(name, centre, hint, peak, received, 2 * (last - first), warn)
         size = size_holding(first - centre, last - centre)
-        return Axis(
-            size=size,
-            centre=centre,
-            n_planned=last - first + 1,
-            planned=range(first, last + 1),
-            outgrew_header=True,
-        )
+        planned = range(first, last + 1)
+        return Axis(size=size, centre=centre, n_planned=len(planned), planned=planned, outgrew_header=True)
 
     centre = _checked_centre(name, size // 2 if stated is None else stated, hint, peak, received, size, warn)
     needed = size_holding(first - centre, last - centre)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gadgets.kspace_assembly.lines import STEP_1, STEP_2
+from gadgets.kspace_assembly.lines import LIMITS, STEP_1, STEP_2
 from gadgets.scan import flags
 from gadgets.scan.header import Header
 from lggs_core.espirit import CALIBRATION_SIZE
@@ -27,16 +27,15 @@ class CentreWatch:
         encoding = self._header.encodings[headers["encoding_space_ref"][-1]]
         n_z, n_y, _ = encoding.encoded.matrix
 
-        def offset(counter: str, limit: str, size: int) -> np.ndarray:
-            stated = encoding.limits.get(limit)
+        def offset(counter: str, size: int) -> np.ndarray:
+            stated = encoding.limits.get(LIMITS[counter])
             return abs(headers["idx"][counter].astype(int) - (stated.centre if stated else size // 2))
 
-        distance = offset(STEP_1, "kspace_encoding_step_1", n_y)
+        distance = offset(STEP_1, n_y)
         if is_3d := n_z > 2:
-            distance = np.maximum(distance, offset(STEP_2, "kspace_encoding_step_2", n_z))
-        self._reached.update(
-            headers["idx"]["slice"][flags.is_imaging(headers) & (distance <= CALIBRATION_SIZE // 4)]
-        )
+            distance = np.maximum(distance, offset(STEP_2, n_z))
+        has_reached = flags.is_imaging(headers) & (distance <= CALIBRATION_SIZE // 4)
+        self._reached.update(headers["idx"]["slice"][has_reached])
         is_central = distance <= CALIBRATION_SIZE // 2
         is_central |= flags.has(headers, flags.CALIBRATION, flags.CALIBRATION_AND_IMAGING)
         if is_central.any():
@@ -44,8 +43,7 @@ class CentreWatch:
         elif self._n_since is not None:
             self._n_since += len(headers)
 
-        slices = encoding.limits.get("slice")
-        n_slices = slices.maximum - slices.minimum + 1 if slices else len(self._reached)
+        n_slices = encoding.n_planned("slice", default=len(self._reached))
         # One sweep of the inner loop, and twice as long after each guess, so that there are few wrong ones.
         patience = (max(n_z, n_y) if is_3d else n_slices) * 2**self._n_guesses
         if len(self._reached) < max(1, n_slices) or self._n_since is None or self._n_since < patience:

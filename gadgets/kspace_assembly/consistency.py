@@ -3,9 +3,8 @@
 import numpy as np
 
 from gadgets.kspace_assembly.axes import Warn
-from gadgets.kspace_assembly.conventions import AXES
 from gadgets.kspace_assembly.layout import Layout
-from gadgets.kspace_assembly.lines import Lines
+from gadgets.kspace_assembly.lines import AXES, Lines
 from gadgets.kspace_assembly.stacks import Slice, Stack
 from lggs_core.line_patterns import asymmetries, cosine
 
@@ -18,7 +17,7 @@ MIRRORED_LINES, MIRRORED_ECHO = -0.3, -0.6
 
 def check_repeats(lines: Lines, numbers: np.ndarray, layout: Layout, warn: Warn) -> None:
     """Lines of one slice that share all counters are averaged, which is right only if they agree."""
-    keys = lines.places(numbers) @ [2**32, 2**16] + lines.counter("average", numbers)
+    keys = lines.keys(numbers, "average")
     order = np.argsort(keys, kind="stable")
     is_repeat = np.diff(keys[order]) == 0
     if not is_repeat.any():

@@ -6,13 +6,10 @@ import numpy as np
 
 from gadgets.kspace_assembly import refusals, units
 from gadgets.kspace_assembly.axes import Warn
-from gadgets.kspace_assembly.lines import STEP_1, STEP_2, Lines, groups
+from gadgets.kspace_assembly.lines import AXES, LIMITS, STEP_2, Lines
 from gadgets.scan.header import Encoding, Header, Limit, Space, is_ge
 from lggs_core.errors import LggsError
 from lggs_core.line_patterns import are_partitions
-
-LIMITS = {STEP_1: "kspace_encoding_step_1", STEP_2: "kspace_encoding_step_2"}
-AXES = {STEP_2: 0, STEP_1: 1}
 
 
 def standard_encoding(
@@ -22,17 +19,15 @@ def standard_encoding(
     spaces = np.unique(lines.headers["encoding_space_ref"][numbers])
     if len(spaces) > 1:
         raise LggsError("the imaging lines differ in encoding_space_ref, and only one space is supported")
-    stated = header.encodings[spaces[0]]
-    encoding = refusals.usable_encoding(header, int(spaces[0]))
+    own = int(spaces[0])
+    encoding = refusals.usable_encoding(header, own)
     if encoding.trajectory == "other":
         warn("the header's trajectory is 'other'; the lines store none, and are taken as Cartesian", "header")
 
-    for space in np.unique(lines.headers["encoding_space_ref"][separate]):
-        if space != spaces[0]:
-            encoding = _unfolded(
-                lines, encoding, int(spaces[0]), refusals.usable_encoding(header, int(space))
-            )
-    fov_unit, position_unit = units.settle(encoding, stated, lines.headers["position"][numbers], warn)
+    for other in np.setdiff1d(lines.headers["encoding_space_ref"][separate], own):
+        encoding = _unfolded(lines, encoding, own, refusals.usable_encoding(header, int(other)))
+    positions = lines.headers["position"][numbers]
+    fov_unit, position_unit = units.factors(encoding, header.encodings[own], positions, warn)
     lines.headers["position"] *= position_unit
     encoded, recon = (
         replace(space, fov_mm=tuple(fov_unit * size for size in space.fov_mm))
@@ -76,8 +71,7 @@ def _unfolded(lines: Lines, encoding: Encoding, space: int, reference: Encoding)
 def _has_partitions_as_slices(lines: Lines, numbers: np.ndarray, encoding: Encoding) -> bool:
     if encoding.encoded.matrix[0] <= 2 or np.ptp(lines.counter(STEP_2, numbers)):
         return False
-    energy = np.array([lines.energy[numbers[each]].max() for each in groups(lines.counter("slice", numbers))])
-    return are_partitions(energy)
+    return are_partitions(np.array([lines.energy[each].max() for each in lines.split(numbers, "slice")]))
 
 
 def _as_partitions(

@@ -76,9 +76,6 @@ def gather(lines: Lines, placement: Placement, is_3d: bool) -> KSpace:
             samples[start // batch_size] = batch[..., echo].transpose(0, 1).flatten(1)
 
     starts = range(0, n_slots, batch_size)
-    map_planes(
-        lambda some: [*map(fill, starts[some])],
-        (len(starts), batch_size, lines.n_coils * n_x),
-        samples.device,
-    )
+    shape = (len(starts), batch_size, lines.n_coils * n_x)
+    map_planes(lambda some: [*map(fill, starts[some])], shape, samples.device)
     return KSpace(samples, mask)

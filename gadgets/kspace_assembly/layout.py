@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gadgets.kspace_assembly.axes import Axis, Warn, find_axis
-from gadgets.kspace_assembly.lines import STEP_1, STEP_2, Lines
+from gadgets.kspace_assembly.lines import LIMITS, STEP_1, STEP_2, Lines
 from gadgets.kspace_assembly.readout import OVERHANG, ReadoutForm
 from gadgets.scan import limits
 from gadgets.scan.header import Encoding, Header, Space, is_siemens
@@ -40,15 +40,15 @@ def find_layout(lines: Lines, arrived: np.ndarray, encoding: Encoding, header: H
     form = max(forms, key=lambda form: len(form.valid))
     is_3d = _is_3d(lines.counter(STEP_2, numbers), encoding)
 
-    def axis(counter: str, limit: str, user: int, size: int) -> Axis:
+    def axis(counter: str, user: int, size: int) -> Axis:
         hints = np.unique(lines.headers["idx"]["user"][numbers, user])  # where Siemens repeats the centre
         hint = int(hints[0]) if is_siemens(header.vendor) and len(hints) == 1 and hints[0] else None
         steps, energy = lines.counter(counter, arrived), lines.energy[arrived]
-        return find_axis(counter, steps, energy, size, encoding.limits.get(limit), hint, warn)
+        return find_axis(counter, steps, energy, size, encoding.limits.get(LIMITS[counter]), hint, warn)
 
-    phase = axis(STEP_1, "kspace_encoding_step_1", 5, encoding.encoded.matrix[1])
+    phase = axis(STEP_1, 5, encoding.encoded.matrix[1])
     if is_3d:
-        partition = axis(STEP_2, "kspace_encoding_step_2", 6, encoding.encoded.matrix[0])
+        partition = axis(STEP_2, 6, encoding.encoded.matrix[0])
     else:
         partition = Axis(size=1, centre=int(lines.counter(STEP_2, numbers)[0]), n_planned=1, planned=range(1))
 
@@ -73,7 +73,7 @@ def find_layout(lines: Lines, arrived: np.ndarray, encoding: Encoding, header: H
         )
         resolved = np.rint(np.multiply(matrix, recon_fov_mm) / fov_mm).astype(int)
         recon_matrix = np.maximum(recon_matrix, resolved * outgrew)
-    n_slices = len(np.unique(lines.counter("slice", numbers)))
+    n_slices = lines.n_distinct("slice", numbers)
     limits.check_matrix(matrix, n_slices, "the data's matrix")
     limits.check_matrix(tuple(recon_matrix.tolist()), n_slices, "reconSpace.matrixSize")
     return Layout(
@@ -91,7 +91,7 @@ def _by(matrix: tuple[int, ...]) -> str:
 
 def _is_3d(steps: np.ndarray, encoding: Encoding) -> bool:
     """By the data, since headers of 2D scans may give two partitions, and those of 3D scans no limits."""
-    size, limit = encoding.encoded.matrix[0], encoding.limits.get("kspace_encoding_step_2")
+    size, limit = encoding.encoded.matrix[0], encoding.limits.get(LIMITS[STEP_2])
     is_3d = bool(steps.min() < steps.max())
     if is_3d and size <= 1:
         raise LggsError(f"{STEP_2} varies, but the header's encodedSpace.matrixSize.z is {size}")

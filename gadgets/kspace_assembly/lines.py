@@ -17,6 +17,9 @@ from lggs_core.errors import LggsError
 from lggs_core.fourier import resize
 
 STEP_1, STEP_2 = "kspace_encode_step_1", "kspace_encode_step_2"
+AXES = {STEP_2: 0, STEP_1: 1}
+LIMITS = {STEP_1: "kspace_encoding_step_1", STEP_2: "kspace_encoding_step_2"}
+IMAGE_COUNTERS = ("repetition", "contrast", "phase", "set")
 FORM_FIELDS = ("encoding_space_ref", "discard_pre", "discard_post", "center_sample")
 
 
@@ -55,6 +58,18 @@ class Lines:
 
     def counter(self, name: str, numbers: np.ndarray) -> np.ndarray:
         return self.headers["idx"][name][numbers].astype(np.int64)
+
+    def n_distinct(self, name: str, numbers: np.ndarray) -> int:
+        return len(np.unique(self.counter(name, numbers)))
+
+    def split(self, numbers: np.ndarray, *names: str) -> list[np.ndarray]:
+        """The lines that share these counters, for each combination of values in ascending order."""
+        return [numbers[each] for each in groups(*(self.counter(name, numbers) for name in names))]
+
+    def keys(self, numbers: np.ndarray, *names: str) -> np.ndarray:
+        """(line,): equal where both encoding steps and these 16-bit counters are."""
+        counters = [self.counter(name, numbers) for name in (STEP_2, STEP_1, *names)]
+        return np.ravel_multi_index(counters, [2**16] * len(counters))
 
     def places(self, numbers: np.ndarray) -> np.ndarray:
         """(line, 2): the encoding steps along z and y."""

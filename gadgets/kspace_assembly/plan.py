@@ -10,8 +10,8 @@ from gadgets.kspace_assembly.axes import Warn
 from gadgets.kspace_assembly.conventions import standard_encoding
 from gadgets.kspace_assembly.gather import Placement
 from gadgets.kspace_assembly.layout import Layout, find_layout
-from gadgets.kspace_assembly.lines import STEP_1, STEP_2, Lines, groups
-from gadgets.kspace_assembly.references import IMAGE_COUNTERS, Source
+from gadgets.kspace_assembly.lines import IMAGE_COUNTERS, STEP_1, STEP_2, Lines, groups
+from gadgets.kspace_assembly.references import Source
 from gadgets.kspace_assembly.stacks import Slice, Stack, find_slices, find_stacks, grid_of, is_repeat
 from gadgets.scan import flags, limits
 from gadgets.scan.header import Header
@@ -25,6 +25,10 @@ class PlannedVolume:
     reference: Source
     geometry: Geometry
     nominal_acceleration: float
+
+    @property
+    def sources(self) -> set[Source]:
+        return {self.own, self.reference}
 
 
 def plan_volumes(lines: Lines, header: Header, memory_limit_gb: float, warn: Warn) -> list[PlannedVolume]:
@@ -40,9 +44,8 @@ def plan_volumes(lines: Lines, header: Header, memory_limit_gb: float, warn: War
 
     encoding = standard_encoding(lines, numbers, separate, header, warn)
     layout = find_layout(lines, np.flatnonzero(~is_separate), encoding, header, warn)
-    references.check_field_of_view(
-        lines, separate, lines.headers["encoding_space_ref"][numbers[0]], layout, header
-    )
+    own_space = lines.headers["encoding_space_ref"][numbers[0]]
+    references.check_field_of_view(lines, separate, own_space, layout, header)
     numbers = completeness.whole_repetitions(lines, np.flatnonzero(~is_separate), layout, warn)
     numbers = _inside_matrix(lines, numbers[is_measured[numbers]], layout, warn)
 
@@ -58,11 +61,9 @@ def plan_volumes(lines: Lines, header: Header, memory_limit_gb: float, warn: War
     if reference_slices:
         first_image = [stack for key, stack in stacks.items() if replace(key, stack=0) == min(stacks)]
         consistency.check_simultaneous(reference_slices[min(reference_slices)], first_image, warn)
-    families: dict[int, list[Counters]] = {}
-    for counters in stacks:
-        families.setdefault(counters.stack, []).append(counters)
     chosen: dict[Counters, Source] = {}
-    for family in families.values():
+    for number in dict.fromkeys(counters.stack for counters in stacks):
+        family = [counters for counters in stacks if counters.stack == number]
         offered = _separate_sources(lines, reference_slices, family, stacks[family[0]], layout, warn)
         sources = references.choose_references([own[counters] for counters in family], offered, layout.is_3d)
         chosen.update(zip(family, sources, strict=True))
@@ -93,14 +94,13 @@ def _check_imaging(lines: Lines, is_imaging: np.ndarray, warn: Warn) -> None:
 
 
 def _check_cartesian(lines: Lines, imaging: np.ndarray) -> None:
-    for members in _images(lines, imaging).values():
-        for each in groups(lines.counter("slice", members)):
-            refusals.refuse_mixed_polarity(lines.headers[members[each]])
+    for members in lines.split(imaging, *IMAGE_COUNTERS, "slice"):
+        refusals.refuse_mixed_polarity(lines.headers[members])
 
-    steps = groups(lines.counter(STEP_1, imaging))
+    steps = lines.split(imaging, STEP_1)
     if len(steps) == 1:
         raise LggsError(f"{STEP_1} never changes: this is spectroscopy, not Cartesian, or lacks its counters")
-    strongest = np.array([imaging[step[lines.energy[imaging[step]].argmax()]] for step in steps])
+    strongest = np.array([lines.strongest(step) for step in steps])
     weakest = strongest[np.argsort(lines.energy[strongest])[: max(4, len(steps) // 8)]]
     n_columns = max(form.n_columns for form in lines.forms_of(weakest))
     refusals.refuse_radial(lines.energy[strongest], lines.take(weakest, n_columns))
@@ -223,9 +223,9 @@ def _acceleration(placement: Placement, is_imaging: np.ndarray, layout: Layout) 
     """Partial Fourier and reduced resolution do not count."""
     imaging = is_imaging[placement.numbers]
     z, y = placement.z[imaging], placement.y[imaging]
-    if not layout.is_3d and len(gaps := np.unique(np.diff(np.unique(y)))) == 1:
-        rate = float(gaps[0])  # exact, even where the rate does not divide the matrix
-        if len(np.unique(y)) * len(np.unique(z)) == len(np.unique(z << 16 | y)):
-            return rate
+    rows, n_lines = np.unique(y), len(np.unique(z << 16 | y))
+    gaps = np.unique(np.diff(rows))
+    if not layout.is_3d and len(gaps) == 1 and len(rows) * len(np.unique(z)) == n_lines:
+        return float(gaps[0])  # exact, even where the rate does not divide the matrix
     n_planned = layout.phase.n_planned * (layout.partition.n_planned if layout.is_3d else placement.shape[0])
-    return n_planned / max(1, len(np.unique(z << 16 | y)))
+    return n_planned / max(1, n_lines)

@@ -73,10 +73,8 @@ class ReadoutForm:
         return max(1, int(np.ceil(self.n_encoded * self.kept / self.view - 0.01)))
 
     def centred_at(self, echo_sample: int) -> Self:
-        needed, size = (
-            replace(self, echo_sample=echo_sample)._needed,
-            max(1, round(self.n_stated * self.view)),
-        )
+        needed = replace(self, echo_sample=echo_sample)._needed
+        size = max(1, round(self.n_stated * self.view))
         if needed > size * (1 + OVERHANG * (self.view == 1)):
             size = needed
             limits.check_matrix((1, 1, needed), 1, "the data's matrix")
@@ -107,13 +105,12 @@ class ReadoutForm:
         """Placed lines as `other` would have placed them, and that form less what was cut off."""
         samples, columns = self._samples_and_columns()
         held = self.valid[samples[0] : samples[-1] + 1]
-        other = replace(
-            other, valid=range(max(held.start, other.valid.start), min(held.stop, other.valid.stop))
-        )
+        valid = range(max(held.start, other.valid.start), min(held.stop, other.valid.stop))
+        other = replace(other, valid=valid)
         if replace(other, valid=self.valid) == self:
             return placed, other
         line = fft(resize(ifft(placed, (-1,)), (self.n_encoded,)), (-1,))
-        return other.place(line[..., columns[other.valid.start - held.start :][: len(other.valid)]]), other
+        return other.place(line[..., columns[valid.start - held.start :][: len(valid)]]), other
 
     def echo(self, n_columns: int) -> np.ndarray:
         """(n_columns,), bool: the measured part of a placed line that is padded or cropped to that length."""

@@ -9,14 +9,13 @@ from gadgets.kspace_assembly import refusals
 from gadgets.kspace_assembly.axes import Axis, Warn
 from gadgets.kspace_assembly.gather import Placement
 from gadgets.kspace_assembly.layout import Layout
-from gadgets.kspace_assembly.lines import STEP_1, STEP_2, Lines
+from gadgets.kspace_assembly.lines import IMAGE_COUNTERS, STEP_1, STEP_2, Lines
 from gadgets.kspace_assembly.stacks import Slice, Stack
 from gadgets.scan import flags
 from gadgets.scan.header import Header
 from lggs_core.errors import LggsError
 from lggs_core.fourier import centre
 
-IMAGE_COUNTERS = ("repetition", "contrast", "phase", "set")
 AMPLE_WIDTH = 16
 """A fully sampled centre of this many lines is not given up for a wider one from elsewhere."""
 
@@ -67,9 +66,7 @@ def check_field_of_view(
     lines: Lines, reference: np.ndarray, own_space: int, layout: Layout, header: Header
 ) -> None:
     """Reference lines may be shorter and fewer than imaging lines, but must be as far apart."""
-    for space in np.unique(lines.headers["encoding_space_ref"][reference]):
-        if space == own_space:
-            continue
+    for space in np.setdiff1d(lines.headers["encoding_space_ref"][reference], own_space):
         theirs, ours = refusals.usable_encoding(header, int(space)), layout.encoding
         ratios = [
             theirs.encoded.fov_mm[0] / ours.encoded.fov_mm[0] if layout.is_3d else 1,

@@ -23,11 +23,10 @@ def usable_encoding(header: Header, number: int) -> Encoding:
             f"encoding_space_ref is {number}, but the header has {len(header.encodings)} encodings"
         )
     encoding = header.encodings[number]
-    if encoding.trajectory == "epi" or "epi" in (encoding.trajectory_description or ""):
+    description = encoding.trajectory_description or "cartesian"
+    if encoding.trajectory == "epi" or "epi" in description:
         raise LggsError("the header describes an EPI trajectory, and EPI is not supported")
-    is_unspecified = encoding.trajectory == "other" and "cartesian" in (
-        encoding.trajectory_description or "cartesian"
-    )
+    is_unspecified = encoding.trajectory == "other" and "cartesian" in description
     if encoding.trajectory not in (None, "cartesian") and not is_unspecified:
         raise LggsError(f"the scan is not Cartesian: the header's trajectory is {encoding.trajectory!r:.40}")
     if encoding.multiband_factor > 1:

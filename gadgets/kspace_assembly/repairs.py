@@ -7,9 +7,8 @@ import torch
 
 from gadgets.kspace_assembly import refusals
 from gadgets.kspace_assembly.axes import Warn
-from gadgets.kspace_assembly.lines import Lines, groups
+from gadgets.kspace_assembly.lines import IMAGE_COUNTERS, Lines, groups
 from gadgets.kspace_assembly.readout import ReadoutForm
-from gadgets.kspace_assembly.references import IMAGE_COUNTERS
 from lggs_core import spikes
 
 MOST_SPIKED = 0.05
@@ -28,9 +27,8 @@ def remove_spikes(lines: Lines, numbers: np.ndarray, is_separate: np.ndarray, wa
         if not len(suspects) or len(alike) < 4 or len(lines.form_of(alike[0]).valid) < 2 * spikes.FLANK.stop:
             continue
         error, form = 0.0, lines.form_of(alike[0])
-        found = spikes.find(
-            lines.power(alike), lines.places(alike), suspects, form.echo_sample - form.valid.start
-        )
+        echo = form.echo_sample - form.valid.start
+        found = spikes.find(lines.power(alike), lines.places(alike), suspects, echo)
         for number, is_spike in zip(alike[suspects], found, strict=True):
             if is_spike.any():
                 samples, left = spikes.repair(lines.with_peaks[number].numpy(), is_spike)
@@ -54,13 +52,8 @@ def correct_readouts(lines: Lines, imaging: np.ndarray, separate: np.ndarray, wa
         )
 
     # Only the central line of an image shows where the echo is.
-    central = np.array(
-        [
-            lines.strongest(numbers[members])
-            for numbers in (imaging, separate)
-            for members in groups(*(lines.counter(name, numbers) for name in IMAGE_COUNTERS))
-        ]
-    )
+    images = lines.split(imaging, *IMAGE_COUNTERS) + lines.split(separate, *IMAGE_COUNTERS)
+    central = np.array([lines.strongest(image) for image in images])
     changes = {}
     for old in dict.fromkeys(lines.forms):
         new = _without_padding(old, lines, warn)
@@ -90,13 +83,9 @@ def _recentred(form: ReadoutForm, power: np.ndarray, warn: Warn) -> ReadoutForm:
         return form
     start, stop, half = form.valid.start, form.valid.stop, form.n_stated // 2
     # A whole echo; an asymmetric one, either way round; one whose center_sample counts from its other end.
-    usual = (
-        (start + stop) // 2,
-        stop - form.n_stated + half,
-        start + half,
-        start + stop - 1 - form.echo_sample,
-    )
-    nearest = min(usual, key=lambda each: abs(each - peak))
+    whole, asymmetric = (start + stop) // 2, (stop - form.n_stated + half, start + half)
+    from_other_end = start + stop - 1 - form.echo_sample
+    nearest = min((whole, *asymmetric, from_other_end), key=lambda each: abs(each - peak))
     echo_sample = nearest if abs(nearest - peak) <= 2 * column else peak
     warn(f"center_sample is {form.echo_sample}, but the echo lies at {echo_sample}, which is used", "header")
     return form.centred_at(echo_sample)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gadgets.kspace_assembly.axes import Warn
 from gadgets.kspace_assembly.layout import Layout
-from gadgets.kspace_assembly.lines import STEP_1, STEP_2, Lines, groups
+from gadgets.kspace_assembly.lines import STEP_1, STEP_2, Lines
 from gadgets.scan.header import Space
 from lggs_core.errors import LggsError
 from lggs_core.geometry import Grid
@@ -54,7 +54,7 @@ Stack = list[Slice]
 
 def find_slices(lines: Lines, numbers: np.ndarray, layout: Layout, warn: Warn) -> list[Slice]:
     """The slices of lines that share all other counters."""
-    slices = [_slice(lines, numbers[each], layout, warn) for each in groups(lines.counter("slice", numbers))]
+    slices = [_slice(lines, each, layout, warn) for each in lines.split(numbers, "slice")]
     if any(each.is_oriented for each in slices):
         return slices
     warn(

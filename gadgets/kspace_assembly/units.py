@@ -14,15 +14,15 @@ PLAUSIBLE_MM = (64, 1500)
 def in_millimetres(space: Space) -> Space:
     """No view is a millimetre wide, or five metres; such numbers are metres and micrometres."""
     depth, *sides = space.fov_mm
-    factors = [1e3 if 0 < side < 1.5 else 1e-3 if side > 5000 else 1 for side in sides]
-    if max(factors) > 1 and depth < (1 if space.matrix[0] > 2 else 0.1):
+    scales = [1e3 if 0 < side < 1.5 else 1e-3 if side > 5000 else 1 for side in sides]
+    if max(scales) > 1 and depth < (1 if space.matrix[0] > 2 else 0.1):
         depth *= 1e3
-    elif min(factors) < 1 and depth > 300:
+    elif min(scales) < 1 and depth > 300:
         depth *= 1e-3
-    return replace(space, fov_mm=(depth, *np.multiply(sides, factors).tolist()))
+    return replace(space, fov_mm=(depth, *np.multiply(sides, scales).tolist()))
 
 
-def settle(encoding: Encoding, stated: Encoding, positions: np.ndarray, warn: Warn) -> tuple[float, float]:
+def factors(encoding: Encoding, stated: Encoding, positions: np.ndarray, warn: Warn) -> tuple[float, float]:
     """Millimetres per unit, of the fields of view in `encoding` and of the lines' `positions` (line, 3).
 
     `encoding` is `stated` after `in_millimetres`.
@@ -37,10 +37,8 @@ def settle(encoding: Encoding, stated: Encoding, positions: np.ndarray, warn: Wa
     # Centimetres look like a small animal's millimetres, unless the slices lie ten times too far apart.
     places = np.unique(positions, axis=0)
     gap = np.linalg.norm(np.diff(places, axis=0), axis=1).min(initial=np.inf)
-    if (
-        PLAUSIBLE_MM[0] <= 10 * width <= PLAUSIBLE_MM[1]
-        and 9 < gap / (encoding.recon.fov_mm[0] or np.inf) < 21
-    ):
+    fits_in_cm = PLAUSIBLE_MM[0] <= 10 * width <= PLAUSIBLE_MM[1]
+    if fits_in_cm and 9 < gap / (encoding.recon.fov_mm[0] or np.inf) < 21:
         warn(f"the header's fieldOfView_mm is in centimetres; it is read as {10 * width:g} mm wide", "header")
         return 10, 1
     warn(

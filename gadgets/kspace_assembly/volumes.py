@@ -21,8 +21,8 @@ def build_volumes(
 ) -> Iterator[Measurement]:
     volumes = plan_volumes(lines, context.header, memory_limit_gb, context.report.warn)
     is_3d = volumes[0].geometry.is_3d
-    last_volume = {source: n for n, volume in enumerate(volumes) for source in _sources(volume)}
-    largest = max(sum(s.placement.n_bytes(lines.n_coils, is_3d) for s in _sources(v)) for v in volumes)
+    last_volume = {source: n for n, volume in enumerate(volumes) for source in volume.sources}
+    largest = max(sum(s.placement.n_bytes(lines.n_coils, is_3d) for s in v.sources) for v in volumes)
     limits.check_memory(largest, memory_limit_gb, "KSpaceAssembly")
     noise_stds = noise.of(lines, [volume.own.placement for volume in volumes], is_3d, context.report)
 
@@ -33,10 +33,10 @@ def build_volumes(
 
     def measurement(n: int, volume: PlannedVolume) -> Measurement:
         """A function, so that the generator keeps nothing alive that it has yielded."""
-        for source in _sources(volume) - built.keys():
+        for source in volume.sources - built.keys():
             built[source] = gather(lines, source.placement, is_3d)
         kspace, reference = built[volume.own], built[volume.reference]
-        for source in _sources(volume):
+        for source in volume.sources:
             if last_volume[source] == n:
                 del built[source]
         for chunk in np.flatnonzero(last_read == n).tolist():
@@ -54,7 +54,3 @@ def build_volumes(
 
     for n, volume in enumerate(volumes):
         yield measurement(n, volume)
-
-
-def _sources(volume: PlannedVolume) -> set[Source]:
-    return {volume.own, volume.reference}

@@ -8,6 +8,7 @@ import datetime
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 from xml.etree.ElementTree import Element, ParseError
@@ -50,6 +51,10 @@ class Encoding:
     trajectory_description: str | None = None
     calibration_mode: str | None = None
     multiband_factor: int = 1
+
+    def n_planned(self, name: str, default: int = 0) -> int:
+        limit = self.limits.get(name)
+        return limit.maximum - limit.minimum + 1 if limit else default
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,16 +109,9 @@ class Header:
 
 def parse_header(xml: bytes | str) -> Header:
     xml, root = _parse(xml)
-    subject, study, series, system, sequence = (
-        _child(root, name)
-        for name in (
-            "subjectInformation",
-            "studyInformation",
-            "measurementInformation",
-            "acquisitionSystemInformation",
-            "sequenceParameters",
-        )
-    )
+    subject, study = _child(root, "subjectInformation"), _child(root, "studyInformation")
+    series, system = _child(root, "measurementInformation"), _child(root, "acquisitionSystemInformation")
+    sequence = _child(root, "sequenceParameters")
     noise_ids = (
         _text(dependency, "measurementID")
         for dependency in series.iterfind("measurementDependency")
@@ -244,10 +242,8 @@ def _word(parent: Element, path: str) -> str | None:
 def _numbers(parent: Element, path: str) -> tuple[float, ...]:
     numbers = []
     for element in parent.iterfind(path):
-        try:
+        with suppress(ValueError):
             numbers.append(float(element.text or ""))
-        except ValueError:
-            continue
     return tuple(filter(math.isfinite, numbers))
 
 
