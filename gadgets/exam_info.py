@@ -18,10 +18,9 @@ _OF_THE_IMAGE = ("geometry", "cut-short", "calibration", "aliasing", "misfit")
 
 
 def identity_of(context: Context) -> Identity:
-    header = context.header
-    return (
-        Identity() if context.ids_may_differ else Identity.read(header.patient_birth_date, header.patient_sex)
-    )
+    if context.ids_may_differ:
+        return Identity()
+    return Identity.read(context.header.patient_birth_date, context.header.patient_sex)
 
 
 def describe_volume(geometry: Geometry, context: Context) -> ExamInfo:
@@ -67,7 +66,7 @@ def _acquisition(geometry: Geometry, header: Header) -> str | None:
 
 
 def describe_image(geometry: Geometry, provenance: Provenance, context: Context) -> ExamInfo:
-    prior = provenance.prior
+    prior, findings = provenance.prior, context.report.findings
     return replace(
         describe_volume(geometry, context),
         method=provenance.method,
@@ -75,8 +74,5 @@ def describe_image(geometry: Geometry, provenance: Provenance, context: Context)
         acceleration=float(provenance.effective_acceleration),
         guided_by=prior.exam if prior else None,
         generation=prior.generation + 1 if prior else 0,
-        is_doubtful=any(
-            finding.kind in _OF_THE_IMAGE and finding.severity != "note"
-            for finding in context.report.findings
-        ),
+        is_doubtful=any(each.kind in _OF_THE_IMAGE and each.severity != "note" for each in findings),
     )

@@ -77,14 +77,12 @@ def _archive(parts: list[Reconstruction], subject: str, context: Context) -> Non
     from gadgets.parts import whole_reconstructions
 
     whole = whole_reconstructions(parts)[0]
-    exam = Exam(
-        whole.volume.data.numpy(force=True), describe_image(whole.geometry, whole.provenance, context)
-    )
+    description = describe_image(whole.geometry, whole.provenance, context)
+    exam = Exam(whole.volume.data.numpy(force=True), description)
     # A scan that matched no prior is stored, to guide the next visit of a head that surgery has changed.
     # But it may be a stranger's, whose birth date would then lock the real subject out.
-    is_unmatched = not whole.provenance.prior and any(
-        each.kind == "mismatch" for each in context.report.findings
-    )
+    has_mismatch = any(each.kind == "mismatch" for each in context.report.findings)
+    is_unmatched = has_mismatch and not whole.provenance.prior
     try:
         known = {info.id for info in context.store.exams(subject, warn=lambda problem: None)}
         info = context.store.add(subject, exam, Identity() if is_unmatched else identity_of(context))

@@ -1,7 +1,6 @@
 """Finding the exams that may guide a scan."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -70,10 +69,11 @@ def choose_priors(measurement: Measurement, context: Context, pinned: str | None
 
 def is_another_person(subject: str, context: Context) -> bool:
     """Whether the header contradicts the subject's exams, which is a warning in the report too."""
-    with suppress(LggsError):  # whoever needs the store says what is wrong with it
-        try:
-            context.store.check_identity(subject, identity_of(context))
-        except OtherPersonError as error:
-            context.report.warn(f"neither guided nor stored: {error}", "identity")
-            return True
+    try:
+        context.store.check_identity(subject, identity_of(context))
+    except OtherPersonError as error:
+        context.report.warn(f"neither guided nor stored: {error}", "identity")
+        return True
+    except LggsError:
+        pass  # whoever needs the store says what is wrong with it
     return False

@@ -15,16 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gadgets.items import (
-    Calibrated,
-    Centred,
-    Encoded,
-    Geometry,
-    Image,
-    Measurement,
-    Readouts,
-    Reconstruction,
-)
+from gadgets.items import Calibrated, Centred, Encoded, Geometry, Image, Measurement, Readouts, Reconstruction
 from gadgets.scan.report import Report
 from lggs_core.geometry import Grid
 from lggs_core.kspace import KSpace, to_volume
@@ -69,16 +60,13 @@ class Dumper:
                     self._inputs.clear()
             case Encoded(measurement=Measurement(geometry=geometry)) if self._what == "maps":
                 yield from _planes("maps", item.maps.flatten(1, 2), geometry)
-                yield from _niftis(
-                    _named("calibration_image", geometry), item.low_res.volume.data, geometry.grid
-                )
+                blurred = item.low_res.volume.data
+                yield from _niftis(_named("calibration_image", geometry), blurred, geometry.grid)
             case Encoded(measurement=Measurement(geometry=geometry)) if item.prior:
                 yield from _niftis(_named("guide", geometry), item.prior.image, geometry.grid)
                 yield from _niftis(_named("valid", geometry), item.prior.valid.byte(), geometry.grid)
             case Reconstruction():
-                yield from self._once_whole(
-                    "reconstruction", item.volume.data.numpy(force=True), item.geometry
-                )
+                yield from self._once_whole("reconstruction", _as_array(item.volume.data), item.geometry)
             case Image():
                 name = "image" if item.series == "image" else f"image_{item.series}"
                 yield from self._once_whole(name, item.pixels, item.geometry)

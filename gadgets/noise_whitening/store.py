@@ -13,6 +13,7 @@ from safetensors.torch import save
 from gadgets.noise_whitening.scan import NoiseScan
 from gadgets.scan.context import Context
 from gadgets.scan.header import Header
+from lggs_core.errors import LggsError
 from prior_store.files import publish
 
 VERSION = 1
@@ -53,7 +54,7 @@ def load_noise(n_coils: int, context: Context) -> NoiseScan | None:
         return _read(path, n_coils, header)
     except FileNotFoundError:
         reason = "is not in the store"
-    except _MismatchError as mismatch:
+    except LggsError as mismatch:
         reason = str(mismatch)
     except (OSError, SafetensorError, ValueError, LookupError, TypeError, RuntimeError):
         reason = "cannot be read"
@@ -61,24 +62,17 @@ def load_noise(n_coils: int, context: Context) -> NoiseScan | None:
     return None
 
 
-class _MismatchError(Exception):
-    pass
-
-
 def _read(path: Path, n_coils: int, header: Header) -> NoiseScan:
     with safe_open(path, "pt") as file:
         facts = json.loads(file.metadata()["noise"])
         if facts["version"] != VERSION:
-            raise _MismatchError("was stored by another version")
+            raise LggsError("was stored by another version")
         covariance = torch.view_as_complex(file.get_tensor("covariance"))
     if not (covariance.isfinite().all() and torch.allclose(covariance, covariance.mH, atol=0, rtol=1e-4)):
         raise ValueError("not a covariance")
-    if (
-        facts["date"]
-        and header.date
-        and abs(header.date - datetime.date.fromisoformat(facts["date"])) > MAX_AGE
-    ):
-        raise _MismatchError("is from another day")
+    date = facts["date"]
+    if date and header.date and abs(header.date - datetime.date.fromisoformat(date)) > MAX_AGE:
+        raise LggsError("is from another day")
     order = _coil_order(facts["coil_names"], len(covariance), list(header.coil_names), n_coils)
     return NoiseScan(
         covariance=covariance[order][:, order],
@@ -95,7 +89,7 @@ def _coil_order(stored: list[str], n_stored: int, wanted: list[str], n_wanted: i
             return [stored.index(name) for name in wanted]
     elif n_stored == n_wanted:
         return list(range(n_wanted))
-    raise _MismatchError("was made with other coils")
+    raise LggsError("was made with other coils")
 
 
 def named_noise_id(header: Header) -> str | None:

@@ -60,11 +60,8 @@ def warnings_of(findings: Iterable[Finding]) -> list[str]:
 def labelled(findings: Iterable[Finding]) -> list[str]:
     """The warnings as an image's reader is shown them."""
     labels = {"severe": SUSPECT, "warning": "WARNING"}
-    return [
-        f"{labels[each.severity]}: {each.sentence}"
-        for each in worst_first(findings)
-        if each.severity in labels
-    ]
+    warnings = (each for each in worst_first(findings) if each.severity in labels)
+    return [f"{labels[each.severity]}: {each.sentence}" for each in warnings]
 
 
 def is_suspect(findings: Iterable[Finding]) -> bool:
