@@ -29,7 +29,8 @@ class CentreWatch:
 
         def offset(counter: str, size: int) -> np.ndarray:
             stated = encoding.limits.get(LIMITS[counter])
-            return abs(headers["idx"][counter].astype(int) - (stated.centre if stated else size // 2))
+            centre = size // 2 if stated is None or stated.centre is None else stated.centre
+            return abs(headers["idx"][counter].astype(int) - centre)
 
         distance = offset(STEP_1, n_y)
         if is_3d := n_z > 2:

@@ -35,6 +35,7 @@ FORMS = {
     "asymmetric echo": lambda: simulate(**TALL, rate=2, cut_echo=16, cut_y=(8, 0), vendor="Siemens"),
     "separate": lambda: simulate(**TALL, rate=2, calibration="separate"),
     "no noise lines": lambda: simulate(**TALL, rate=2, n_noise_lines=0),
+    "no centre in the limits": lambda: simulate(**TALL, rate=2).with_xml("<center>32</center>", ""),
     "3D": lambda: simulate(three_d(matrix=(48, 20, 32), recon_matrix=(48, 20, 16), rate=2, n_coils=14)),
 }
 
