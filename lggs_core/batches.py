@@ -1,8 +1,9 @@
 """Working through a stack of planes a few at a time, which bounds memory and fills every core."""
 
-from collections import deque
+import threading
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -19,8 +20,8 @@ T = TypeVar("T")
 BATCH_PIXELS = {"cpu": 2**15, "cuda": 2**21}
 """A CPU is fastest while a batch stays in its cache; a GPU needs a large one to be busy."""
 
-N_AHEAD = 2
-"""Batches under way for each worker. With so few, the work stops soon after nobody takes its results."""
+_pools: dict[tuple[int, ...], ThreadPoolExecutor] = {}
+_n_users: Counter[tuple[int, ...]] = Counter()
 
 Progress = Callable[[int, int], None]
 """Told how many planes are done, and their total."""
@@ -31,17 +32,13 @@ def silent(done: int, total: int) -> None:
 
 
 def stream_planes(
-    work: Callable[[slice], T],
-    shape: tuple[int, ...],
-    device: torch.device,
-    progress: Progress = silent,
-    n_ahead: int = N_AHEAD,
+    work: Callable[[slice], T], shape: tuple[int, ...], device: torch.device, progress: Progress = silent
 ) -> Iterator[T]:
     """`work` on each batch of a (plane, row, column) stack, in order and as it finishes."""
     n_planes, rows, columns = shape
     size = max(1, BATCH_PIXELS[device.type] // (rows * columns))
     jobs = ((slice(start, min(start + size, n_planes)), work) for start in range(0, n_planes, size))
-    return stream_jobs(jobs, n_planes, device, progress, n_ahead)
+    return stream_jobs(jobs, n_planes, device, progress)
 
 
 def stream_jobs(
@@ -49,7 +46,6 @@ def stream_jobs(
     n_planes: int,
     device: torch.device,
     progress: Progress = silent,
-    n_ahead: int = N_AHEAD,
 ) -> Iterator[T]:
     """Each job is a batch of planes with its work. On a CPU it gets one core to itself.
 
@@ -61,21 +57,22 @@ def stream_jobs(
     n_workers = n_threads if device.type == "cpu" else 1
     reuse_freed_memory()
     load_linear_algebra(device)
-    pool = ThreadPoolExecutor(n_workers, initializer=_start_worker, initargs=(n_threads // n_workers,))
     shrinking = _Shrinking(n_planes)
-    futures = ((batch.stop, pool.submit(shrinking, work, batch)) for batch, work in jobs)
-    try:
-        # No more at first, since making a job may take a core from the first results.
-        started = deque(islice(futures, n_workers))
-        while started:
-            n_done, future = started.popleft()
-            results = future.result()
-            progress(n_done, n_planes)
-            yield from results
-            started.extend(islice(futures, n_ahead * n_workers - len(started)))
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(n_threads)  # the workers' setting is also the default of new threads
+    with _workers(n_workers, n_threads) as pool:
+        futures = ((batch.stop, pool.submit(shrinking, work, batch)) for batch, work in jobs)
+        started: deque[tuple[int, Future[list[T]]]] = deque()
+        try:
+            # No more at first, since the next jobs may have to wait for these workers themselves.
+            started.extend(islice(futures, n_workers))
+            while started:
+                n_done, future = started.popleft()
+                results = future.result()
+                progress(n_done, n_planes)
+                yield from results
+                # Only a few run ahead, so the work stops soon after its results are no longer taken.
+                started.extend(islice(futures, 2 * n_workers - len(started)))
+        finally:
+            wait([future for _, future in started if not future.cancel()])
 
 
 def map_planes(
@@ -94,6 +91,23 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(n_threads)
+
+
+@contextmanager
+def _workers(n_workers: int, n_threads: int) -> Iterator[ThreadPoolExecutor]:
+    """A scan's streams share them, since every further thread would keep a heap of its own."""
+    key = threading.get_ident(), n_workers, n_threads
+    if key not in _pools:
+        _pools[key] = ThreadPoolExecutor(n_workers, "batch", _start_worker, (n_threads // n_workers,))
+    _n_users[key] += 1
+    try:
+        yield _pools[key]
+    finally:
+        _n_users[key] -= 1
+        if not _n_users[key]:
+            del _n_users[key]
+            _pools.pop(key).shutdown()
+            torch.set_num_threads(n_threads)  # the workers' setting is also the default of new threads
 
 
 def _start_worker(n_threads: int) -> None:

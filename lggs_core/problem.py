@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from lggs_core.batches import N_AHEAD, Progress, silent, stream_jobs, stream_planes
+from lggs_core.batches import Progress, silent, stream_jobs, stream_planes
 from lggs_core.espirit import upsample_maps
 from lggs_core.kspace import KSpace
 from lggs_core.sampling import is_fully_sampled
@@ -27,12 +27,10 @@ class Encoding:
 
     device: torch.device
 
-    def map(self, work: Callable[[slice, SenseOperator], T], n_ahead: int = N_AHEAD) -> Iterator[T]:
+    def map(self, work: Callable[[slice, SenseOperator], T]) -> Iterator[T]:
         """`work` on each batch of planes with its E, as it finishes."""
         shape = self.kspace.mask.shape
-        return stream_planes(
-            lambda planes: work(planes, self.operator(planes)), shape, self.device, n_ahead=n_ahead
-        )
+        return stream_planes(lambda planes: work(planes, self.operator(planes)), shape, self.device)
 
     def operator(self, planes: slice) -> SenseOperator:
         maps = upsample_maps(self.maps[planes].to(self.device), self.kspace.mask.shape[1:])
@@ -83,7 +81,7 @@ class Problem:
                 centred, mean = subtract_mean(centred, operator)
             return Batch(planes, centred.cpu(), mean.cpu())
 
-        return self.encoding.map(centre, n_ahead=1)  # the solver is far slower, and has its own queue
+        return self.encoding.map(centre)
 
     def map(
         self, work: Callable[[Batch, SenseOperator], T], batches: Iterable[Batch], progress: Progress = silent
