@@ -100,8 +100,8 @@ class LggsReconstruction:
         weights, method = (self._guided, "LGGS") if item.prior else (self._unguided, "unguided network")
         use = item.prior.use if item.prior else None
         provenance = provenance_of(measurement, method, weights.name, use, item.unguided_because)
-        guidance = (weights.network_on(context.device, self.precision), _as_planes(item)) if use else None
         unguided, progress = self.unguided_network(context.device), partial(context.progress, "Network")
+        guidance = (weights.network_on(context.device, self.precision), _as_planes(item)) if use else None
         solutions = run_networks(item.problem, batches, unguided, guidance, progress, self.consistency_steps)
         solved: list[Solution] = []
 

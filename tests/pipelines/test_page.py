@@ -14,6 +14,7 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 
 from lggs.cohort.index import Row, write_index
+from lggs_core import regrid
 from lggs_core.errors import LggsError
 from lggs_core.geometry import Grid
 from lggs_core.simulation.head import Head, axial_grid
@@ -130,11 +131,11 @@ def test_every_view_of_a_reduced_volume_is_in_place_and_not_mirrored(shape, seed
     grid = Grid.centred(
         shape, hand * Rotation.random(random_state=seed).as_matrix() * [[3], [1], [2]], (5, 6, 7)
     )
-    factors = viewer.binning(grid, most)
+    factors = regrid.binning(grid, most)
     positions = np.moveaxis(grid.position_mm(np.moveaxis(np.indices(shape), 0, -1)), -1, 0)
-    means = np.stack([viewer.binned(each, factors).ravel() for each in positions], -1)
+    means = np.stack([regrid.binned(each, factors).ravel() for each in positions], -1)
     assert len(means) <= most
-    for view in viewer.views(viewer.binned_grid(grid, factors), is_oriented=True):
+    for view in viewer.views(regrid.binned_grid(grid, factors), is_oriented=True):
         index, affine = np.indices(view["shape"]).reshape(3, -1).T, np.array(view["affine"])
         numbers = view["start"] + index @ view["strides"]
         assert sorted(numbers) == list(range(len(means)))
