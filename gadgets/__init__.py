@@ -21,6 +21,7 @@ BUILT_IN = {
     "AcsExtraction": "acs_extraction",
     "SensitivityEstimation": "sensitivity_estimation",
     "PriorLookup": "prior_lookup",
+    "MotionCorrection": "motion_correction",
     "PriorRegistration": "prior_registration",
     "MeanSubtraction": "mean_subtraction",
     "LggsReconstruction": "lggs_reconstruction",

@@ -72,6 +72,7 @@ class _VolumeCheck:
 
         kspace = fit.measurement.kspace
         counted = kspace.mask[first_slice : first_slice + len(fit.residual)] & self._interior
+        counted &= fit.residual > 0  # a turn of the head takes some samples off their lines
         residual = fit.residual * counted
         if fit.measurement.geometry.is_3d:
             self._judge(misfit(residual.sum(0), self._signal, counted.sum(0), kspace.n_coils, 0), "")

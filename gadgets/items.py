@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gadgets.scan.report import PriorUse, Provenance
     from lggs_core.geometry import Grid
     from lggs_core.kspace import KSpace
+    from lggs_core.motion.shots import Timing
     from lggs_core.problem import Batch, Problem
     from lggs_core.volume import LowResImage, Volume
     from prior_store.choice import Candidate
@@ -120,6 +121,8 @@ class Measurement:
     retrospective: bool = False
     """Undersampled after the fact, for a study."""
 
+    timing: Timing | None = None
+
     @property
     def is_fully_sampled(self) -> bool:
         from lggs_core.sampling import is_fully_sampled
@@ -171,7 +174,7 @@ class Encoded:
     """On `measurement.geometry.grid`."""
 
     filled: KSpace | None = None
-    """For the network, where the scan has no centre of its own: its samples, and an estimate of it."""
+    """For the network: the samples with an estimate of a missing centre, or where motion has taken them."""
 
     prior: RegisteredPrior | None = None
     unguided_because: str = NO_PRIOR

@@ -4,6 +4,7 @@ In a 2D scan the planes are the slices, with rows ky and columns kx. A 3D scan i
 readout first; its planes are then the readout positions, with rows kz and columns ky.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -30,6 +31,18 @@ class KSpace:
         mask = mask.expand(len(data), *data.shape[2:])
         anywhere = mask.any(0)
         return cls(data[..., anywhere] * mask[:, None, anywhere], mask)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """The planes of all `parts`, whose masks may differ."""
+        if len(parts) == 1:
+            return parts[0]
+        mask = torch.cat([part.mask for part in parts])
+        anywhere = mask.any(0)
+        return cls(torch.cat([part.dense()[..., anywhere] for part in parts]), mask)
+
+    def plane(self, index: int) -> Self:
+        return self.from_dense(self.dense(slice(index, index + 1)), self.mask[index])
 
     def dense(self, planes: slice = slice(None), device: torch.device | None = None) -> Tensor:
         """(plane, coil, row, column), zero where nothing was measured."""

@@ -11,6 +11,7 @@ from gadgets.kspace_assembly.lines import Lines
 from gadgets.kspace_assembly.noise_level import NoiseLevel
 from gadgets.kspace_assembly.plan import PlannedVolume, plan_volumes
 from gadgets.kspace_assembly.references import Source
+from gadgets.kspace_assembly.timing import timing_of
 from gadgets.scan import limits
 from gadgets.scan.context import Context
 from lggs_core.kspace import KSpace
@@ -50,6 +51,7 @@ def build_volumes(
             geometry=volume.geometry,
             noise_std=noise_stds[n] * math.sqrt(np.mean(1 / counts[counts > 0])),
             nominal_acceleration=volume.nominal_acceleration,
+            timing=timing_of(lines, volume.own.placement, is_3d, context.header),
         )
 
     for n, volume in enumerate(volumes):

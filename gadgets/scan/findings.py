@@ -16,6 +16,7 @@ Kind = Literal[
     "fold-over",  # the head is larger than the field of view
     "aliasing",  # these coils cannot unfold this sampling
     "misfit",  # the image does not explain the measured lines
+    "motion",  # it was corrected
     "identity",  # whose scan it is
     "prior",
     "mismatch",  # a prior failed the anatomy check

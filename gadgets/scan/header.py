@@ -51,6 +51,7 @@ class Encoding:
     trajectory_description: str | None = None
     calibration_mode: str | None = None
     multiband_factor: int = 1
+    echo_train_length: int = 1
 
     def n_planned(self, name: str, default: int = 0) -> int:
         limit = self.limits.get(name)
@@ -209,6 +210,7 @@ def _encoding(encoding: Element) -> Encoding:
         trajectory_description=_word(encoding, "trajectoryDescription/identifier"),
         calibration_mode=_word(encoding, "parallelImaging/calibrationMode"),
         multiband_factor=_integer(encoding, "parallelImaging/multiband/multiband_factor") or 1,
+        echo_train_length=_integer(encoding, "echoTrainLength") or 1,
     )
 
 

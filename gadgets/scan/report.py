@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from gadgets.scan.findings import SUSPECT, Finding, Kind, Severity, is_suspect, warnings_of
+from lggs_core.motion.track import Pose
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +63,9 @@ class Report:
     """The exams under which this scan is now in the store."""
 
     findings: list[Finding] = field(default_factory=list)
+    motion: list[tuple[Pose, ...]] = field(default_factory=list)
+    """For each volume whose motion was corrected, the head's poses in the order of time."""
+
     seconds: dict[str, float] = field(default_factory=dict)
     dump: str | None = None
     """The name of this scan's folder in each `Dump` gadget's, once one has written to it."""

@@ -23,6 +23,7 @@
         <gadget><name>acs</name><classname>AcsExtraction</classname></gadget>
         <gadget><name>maps</name><classname>SensitivityEstimation</classname></gadget>
         <gadget><name>lookup</name><classname>PriorLookup</classname></gadget>
+        <gadget><name>motion</name><classname>MotionCorrection</classname></gadget>
         <gadget><name>registration</name><classname>PriorRegistration</classname></gadget>
         <gadget><name>mean</name><classname>MeanSubtraction</classname></gadget>
         <gadget><name>network</name><classname>LggsReconstruction</classname></gadget>

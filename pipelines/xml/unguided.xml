@@ -22,6 +22,7 @@
         <gadget><name>compression</name><classname>CoilCompression</classname></gadget>
         <gadget><name>acs</name><classname>AcsExtraction</classname></gadget>
         <gadget><name>maps</name><classname>SensitivityEstimation</classname></gadget>
+        <gadget><name>motion</name><classname>MotionCorrection</classname></gadget>
         <gadget><name>mean</name><classname>MeanSubtraction</classname></gadget>
         <gadget><name>network</name><classname>LggsReconstruction</classname></gadget>
         <gadget><name>check</name><classname>ImageCheck</classname></gadget>

@@ -1,0 +1,149 @@
+"""Finding each shot's pose, together with the image and the coil maps.
+
+Gauss-Newton steps lower ‖y − E(θ) x‖² + λ ‖L⁻¹ (x − p)‖². Where coils and neighbouring lines overdetermine x,
+the data alone tell the poses. Elsewhere the scout p does, which is the prior, or zero without one.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from lggs_core.fourier import fft, ifft, resize
+from lggs_core.motion.model import Estimate, Model, blurred
+from lggs_core.motion.poses import relative_to, velocities
+from lggs_core.motion.slab import Slab, axes
+
+LEVELS = ((32, 32, 0.1), (32, 48, 0.01), (64, 64, 0.01), (128, 64, 0.003))
+"""Lines along each phase direction, samples of a readout, and the scout's λ. Coarse levels find large moves."""
+
+PROBED = 64, 24
+DAMPING = 1e-3
+MOST_ROUNDS = 5
+SETTLED, LONGEST_STEP = 0.15, 4
+"""Millimetres or degrees."""
+
+N_STEPS = 10
+USUAL_MOVE = 0.3
+MAP_ERROR = 0.03
+"""Of a line's amplitude: what coil maps get wrong even if the head is still."""
+
+GAIN_LINES = 8
+
+
+def estimate_motion(slab: Slab, start: Estimate, scout: Tensor | None) -> Estimate:
+    """`scout` has the slab's shape. The central shot gets the pose zero."""
+    estimate = start
+    for n_lines, n_samples, trust in LEVELS[int(start.poses.any()) :]:
+        coarse = slab.cropped(n_lines, n_samples)
+        for _ in range(MOST_ROUNDS):
+            before = relative_to(estimate.poses, slab.central_shot)
+            estimate = _improved(coarse, estimate, start.poses, scout, trust)
+            if (relative_to(estimate.poses, slab.central_shot) - before).square().mean().sqrt() < SETTLED:
+                break
+    coarse = slab.cropped(*LEVELS[0][:2])
+    estimate = replace(estimate, poses=relative_to(estimate.poses, slab.central_shot))
+    model = Model(coarse, estimate)
+    image = model.solve(coarse.lines, DAMPING, 2 * N_STEPS)
+    return _recalibrated(estimate, model, image, coarse.lines - model.operator.forward(image))
+
+
+def first_move(slab: Slab, still: Estimate) -> float:
+    """The largest shift or turn that one quick step finds, in millimetres or degrees."""
+    poses = _improved(slab.cropped(*PROBED), still, still.poses, None, DAMPING).poses
+    return float(relative_to(poses, slab.central_shot).abs().max())
+
+
+def _improved(
+    slab: Slab, estimate: Estimate, expected: Tensor, scout: Tensor | None, trust: float
+) -> Estimate:
+    """One Gauss-Newton step. Where the data say little, the poses keep the course of those `expected`."""
+    model = Model(slab, estimate)
+    image = model.solve(slab.lines, DAMPING, N_STEPS)
+    variance = (slab.lines - model.operator.forward(image)).abs().square().mean().clamp_min(0.1)
+    start, lines, damping = torch.zeros_like(image), slab.lines, DAMPING
+    if scout is not None:
+        start, damping = _matched(scout, image), trust
+        lines = lines - model.operator.forward(start)
+        image = start + model.solve(lines, damping, N_STEPS // 2)
+    step = _PoseStep(model, image, estimate.poses - expected, variance)
+    image = start + model.solve(lines, damping, N_STEPS, step.rest)
+    residual = slab.lines - model.operator.forward(image)
+    poses, residual = estimate.poses + step.change(residual), step.rest(residual)
+    estimate = replace(estimate, poses=poses, weights=_weights(slab, residual, len(poses)))
+    return _recalibrated(estimate, model, image, residual)
+
+
+class _PoseStep:
+    """The change of all poses that best explains a residual, to first order about an `image`."""
+
+    def __init__(self, model: Model, image: Tensor, poses: Tensor, variance: Tensor) -> None:
+        slab, (n_shots, n_parameters) = model.slab, poses.shape
+        spectrum = fft(image, slab.dims)
+        waves = (2j * torch.pi * step / len(step) for step in axes(slab.shape))
+        slopes = [ifft(spectrum * wave, slab.dims) for wave in waves]
+        changes = (
+            -sum(v * slope for v, slope in zip(velocity, slopes, strict=True))
+            for velocity in velocities(slab.shape, slab.spacing_mm)
+        )
+        self._jacobian = _real(torch.stack([*map(model.operator.forward, changes)], 1), 2)
+        self._shot, self._weights, self._poses = slab.shot, model.weights, poses
+        blocks = self._by_shot(self._weights * self._jacobian @ self._jacobian.mT)
+        # A shot with little signal keeps to its neighbours in time.
+        steps = torch.eye(n_shots).diff(dim=0)
+        smoothness = variance / USUAL_MOVE**2 * (steps.T @ steps + 0.01 * torch.eye(n_shots))
+        self._smoothness = torch.kron(smoothness, torch.eye(n_parameters))
+        self._inverse = (torch.block_diag(*blocks) + self._smoothness).double().inverse().float()
+
+    def change(self, residual: Tensor) -> Tensor:
+        pull = self._inverse @ self._smoothness @ self._poses.flatten()
+        step = self._step(residual) - pull.view_as(self._poses)
+        return step.nan_to_num().clamp(-LONGEST_STEP, LONGEST_STEP)
+
+    def rest(self, residual: Tensor) -> Tensor:
+        """What the step leaves of `residual` (line, coil, x)."""
+        explained = self._step(residual)[self._shot, None] @ self._jacobian
+        return residual - torch.view_as_complex(explained.view(*residual.shape, 2))
+
+    def _step(self, residual: Tensor) -> Tensor:
+        gradient = self._by_shot(self._jacobian @ _real(self._weights * residual, 1)[..., None])
+        return (self._inverse @ gradient.flatten()).view_as(self._poses)
+
+    def _by_shot(self, terms: Tensor) -> Tensor:
+        return terms.new_zeros(len(self._poses), *terms.shape[1:]).index_add_(0, self._shot, terms)
+
+
+def _real(array: Tensor, first: int) -> Tensor:
+    return torch.view_as_real(array.contiguous()).flatten(first)
+
+
+def _matched(scout: Tensor, image: Tensor) -> Tensor:
+    """`scout` on the grid of `image` (set, *shape), with that image's shading and smooth phase."""
+    shape, dims = image.shape[1:], tuple(range(-scout.ndim, 0))
+    scout = ifft(resize(fft(scout, dims), shape), dims)
+
+    def smooth(x: Tensor) -> Tensor:
+        return blurred(resize(fft(x, dims), (GAIN_LINES,) * len(shape)), shape)
+
+    energy = smooth(scout.abs().square()).abs()
+    matched = torch.zeros_like(image)
+    matched[0] = scout * smooth(image[0] * scout.conj()) / (energy + 0.01 * energy.mean()).clamp_min(1e-20)
+    return matched
+
+
+def _weights(slab: Slab, residual: Tensor, n_shots: int) -> Tensor:
+    """(shot,): a shot that fits far worse than the others, as after a move through the slice, counts less."""
+    signal = slab.lines.abs().square().sum((1, 2))
+    expected = slab.lines.shape[1] * slab.echo.sum() + MAP_ERROR**2 * signal
+    ratios = residual.abs().square().sum((1, 2)) / expected
+    by_shot = slab.shot.bincount(ratios, n_shots) / slab.shot.bincount(minlength=n_shots).clamp_min(1)
+    return (2 * by_shot.median().clamp_min(1) / by_shot).clamp_max(1)
+
+
+def _recalibrated(estimate: Estimate, model: Model, image: Tensor, residual: Tensor) -> Estimate:
+    if not estimate.is_acs_own:
+        return estimate
+    samples, mask = model.on_grid(image, residual, model.slab.steps())
+    kspace = samples.new_zeros(len(samples), *mask.shape)
+    kspace[:, mask] = samples
+    return replace(estimate, acs=resize(kspace, estimate.acs.shape[1:]))

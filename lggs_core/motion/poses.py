@@ -1,0 +1,55 @@
+"""Rigid poses in two or three dimensions, about voxel N//2.
+
+A pose is a vector in exponential coordinates: a shift in millimetres along each axis, (z,) y and x, and then
+a turn in degrees about z (and about y and x). It takes a point of the head to where that point has moved.
+"""
+
+import math
+from functools import cache
+from itertools import combinations
+
+import torch
+from torch import Tensor
+
+from lggs_core.motion.slab import axes
+
+
+@cache
+def generators(n_dims: int) -> Tensor:
+    """(parameter, n_dims + 1, n_dims + 1): the velocity that each parameter gives a homogeneous point."""
+    unit = torch.eye(n_dims + 1)
+    shifts = [unit[axis].outer(unit[-1]) for axis in range(n_dims)]
+    planes = reversed([*combinations(range(n_dims), 2)])
+    turns = [(unit[a].outer(unit[b]) - unit[b].outer(unit[a])) * math.radians(1) for a, b in planes]
+    return torch.stack(shifts + turns)
+
+
+def matrices(poses: Tensor) -> Tensor:
+    """Homogeneous, from `poses` (..., 3 or 6)."""
+    return torch.linalg.matrix_exp(torch.tensordot(poses, _generators_of(poses), 1))
+
+
+def relative_to(poses: Tensor, shot: int) -> Tensor:
+    """`poses` (shot, parameter) of the head as it lay for `shot`, whose own pose is then zero."""
+    moves, basis = matrices(poses), _generators_of(poses).flatten(1)
+    step = moves @ moves[shot].inverse() - torch.eye(moves.shape[-1])
+    logarithm = sum(
+        (-step).matrix_power(n) / -n for n in range(1, 9)
+    )  # a head turns by far less than a radian
+    return logarithm.flatten(1) @ basis.T / basis.square().sum(1)
+
+
+def velocities(shape: tuple[int, ...], spacing_mm: Tensor) -> list[list[Tensor]]:
+    """For each parameter and axis, how many voxels it moves the points of a grid; broadcasts to `shape`."""
+    point = [*(step * mm for step, mm in zip(axes(shape), spacing_mm, strict=True)), torch.ones(())]
+    return [
+        [
+            sum((rate * at for rate, at in zip(row, point, strict=True) if rate), torch.zeros(())) / mm
+            for row, mm in zip(generator[:-1], spacing_mm, strict=True)
+        ]
+        for generator in generators(len(shape))
+    ]
+
+
+def _generators_of(poses: Tensor) -> Tensor:
+    return generators({3: 2, 6: 3}[poses.shape[-1]])
