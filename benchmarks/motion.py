@@ -50,10 +50,11 @@ CASES = {
     "no-prior": Case(has_prior=False),
     "drift": Case(n_poses=6),
     "through-plane": Case(leaves_plane=True),
-    "in-order": Case(acceleration=3, is_interleaved=False),
-    "in-order-8": Case(is_interleaved=False),
-    "in-order-8-no-prior": Case(is_interleaved=False, has_prior=False),
-    "fully-sampled": Case(acceleration=1),
+    "in-order": Case(is_interleaved=False),
+    "in-order-no-prior": Case(is_interleaved=False, has_prior=False),
+    "in-order-3x": Case(acceleration=3, is_interleaved=False),
+    "in-order-1x": Case(acceleration=1, is_interleaved=False),
+    "1x": Case(acceleration=1),
     "3d": Case(is_3d=True),
 }
 

@@ -98,10 +98,19 @@ class MotionCorrection:
 def _reported(item: Encoded, result: Corrected, context: Context) -> Encoded:
     shift = max(math.hypot(*pose.shift_mm) for pose in result.poses)
     turn = max(math.hypot(*pose.turn_deg) for pose in result.poses)
-    sentence = f"the head moved by up to {shift:.1f} mm and {turn:.1f}°, which was corrected"
-    if result.n_down_weighted:
-        sentence += f"; {result.n_down_weighted} of the shots fit no pose and count less"
-    context.report.warn(sentence, "motion")
+    sentence = f"the head moved by up to {shift:.1f} mm and {turn:.1f}°"
+    if not result.has_central_shots:
+        cause = "most shots miss the centre of k-space"
+        context.report.warn(
+            f"{sentence}, which was corrected only roughly, since {cause}", "motion", "severe"
+        )
+    else:
+        rest = (
+            f"; up to {n} shots of a slice fit no pose, and count less"
+            if (n := result.n_down_weighted)
+            else ""
+        )
+        context.report.warn(f"{sentence}, which was corrected{rest}", "motion")
     context.report.motion.append(result.poses)
     return item
 

@@ -5,6 +5,7 @@ the data alone tell the poses. Elsewhere the scout p does, which is the prior, o
 """
 
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -19,16 +20,20 @@ LEVELS = ((32, 32, 0.1), (32, 48, 0.01), (64, 64, 0.01), (128, 64, 0.003))
 
 PROBED = 64, 24
 DAMPING = 1e-3
-MOST_ROUNDS = 5
-SETTLED, LONGEST_STEP = 0.15, 4
-"""Millimetres or degrees."""
+N_STEPS, MOST_ROUNDS = 10, 5
 
-N_STEPS = 10
-USUAL_MOVE = 0.3
+SETTLED, LONGEST_STEP = 0.1, 4
+USUAL_MOVE, AT_REST = 0.03, 0.1
+"""Millimetres or degrees: the first two from one round to the next, the others from one shot to the next."""
+
+MISMATCH = 0.1
+"""Of the scout's amplitude at each frequency: how far it is expected to differ from the scan."""
+
 MAP_ERROR = 0.03
 """Of a line's amplitude: what coil maps get wrong even if the head is still."""
 
 GAIN_LINES = 8
+"""The resolution at which the scout takes the scan's shading and phase."""
 
 
 def estimate_motion(slab: Slab, start: Estimate, scout: Tensor | None) -> Estimate:
@@ -61,13 +66,14 @@ def _improved(
     model = Model(slab, estimate)
     image = model.solve(slab.lines, DAMPING, N_STEPS)
     variance = (slab.lines - model.operator.forward(image)).abs().square().mean().clamp_min(0.1)
-    start, lines, damping = torch.zeros_like(image), slab.lines, DAMPING
+    start, solve = torch.zeros_like(image), partial(model.solve, slab.lines, DAMPING)
     if scout is not None:
-        start, damping = _matched(scout, image), trust
-        lines = lines - model.operator.forward(start)
-        image = start + model.solve(lines, damping, N_STEPS // 2)
+        start = _matched(scout, image)
+        spectrum = (MISMATCH * _envelope(start[0]) * trust**0.5).clamp_max(1)
+        solve = partial(model.solve, slab.lines - model.operator.forward(start), trust, spectrum=spectrum)
+        image = start + solve(N_STEPS // 2)
     step = _PoseStep(model, image, estimate.poses - expected, variance)
-    image = start + model.solve(lines, damping, N_STEPS, step.rest)
+    image = start + solve(N_STEPS, rest=step.rest)
     residual = slab.lines - model.operator.forward(image)
     poses, residual = estimate.poses + step.change(residual), step.rest(residual)
     estimate = replace(estimate, poses=poses, weights=_weights(slab, residual, len(poses)))
@@ -89,9 +95,12 @@ class _PoseStep:
         self._jacobian = _real(torch.stack([*map(model.operator.forward, changes)], 1), 2)
         self._shot, self._weights, self._poses = slab.shot, model.weights, poses
         blocks = self._by_shot(self._weights * self._jacobian @ self._jacobian.mT)
-        # A shot with little signal keeps to its neighbours in time.
-        steps = torch.eye(n_shots).diff(dim=0)
-        smoothness = variance / USUAL_MOVE**2 * (steps.T @ steps + 0.01 * torch.eye(n_shots))
+        # A head mostly rests, and then moves at once: total variation, by reweighted squares.
+        differences = torch.eye(n_shots).diff(dim=0)
+        sizes = ((differences @ poses).square().sum(1, keepdim=True) + AT_REST**2).sqrt()
+        smoothness = (
+            variance / USUAL_MOVE * (differences.T @ (differences / sizes) + 0.01 * torch.eye(n_shots))
+        )
         self._smoothness = torch.kron(smoothness, torch.eye(n_parameters))
         self._inverse = (torch.block_diag(*blocks) + self._smoothness).double().inverse().float()
 
@@ -129,6 +138,13 @@ def _matched(scout: Tensor, image: Tensor) -> Tensor:
     matched = torch.zeros_like(image)
     matched[0] = scout * smooth(image[0] * scout.conj()) / (energy + 0.01 * energy.mean()).clamp_min(1e-20)
     return matched
+
+
+def _envelope(image: Tensor) -> Tensor:
+    """The root mean square of its spectrum, ring by ring."""
+    ring = sum(step**2 for step in axes(image.shape)).sqrt().long()
+    power = fft(image, tuple(range(image.ndim))).abs().square()
+    return (ring.flatten().bincount(power.flatten()) / ring.flatten().bincount()).sqrt()[ring]
 
 
 def _weights(slab: Slab, residual: Tensor, n_shots: int) -> Tensor:

@@ -56,17 +56,23 @@ class Model:
         self.operator = MovedOperator(slab, self.maps, estimate.poses, mixing)
 
     def solve(
-        self, lines: Tensor, damping: float, n_steps: int, rest: Callable[[Tensor], Tensor] = lambda r: r
+        self,
+        lines: Tensor,
+        damping: float,
+        n_steps: int,
+        spectrum: Tensor | None = None,
+        rest: Callable[[Tensor], Tensor] = lambda residual: residual,
     ) -> Tensor:
         """The x with the least Σ w |P (E x − y)|² + λ ‖u‖², for y = `lines` and the projector P = `rest`."""
+        expected = self._spectrum if spectrum is None else spectrum
         dims, shape = self.slab.dims, self.maps.shape[1:]
 
         def image(u: Tensor) -> Tensor:
-            return self._outline * ifft(self._spectrum * u.view(shape), dims)
+            return self._outline * ifft(expected * u.view(shape), dims)
 
         def back(residual: Tensor) -> Tensor:
             x = self.operator.adjoint(self.weights * rest(residual))
-            return (self._spectrum * fft(self._outline * x, dims)).reshape(1, 1, 1, -1)
+            return (expected * fft(self._outline * x, dims)).reshape(1, 1, 1, -1)
 
         def normal(u: Tensor) -> Tensor:
             return back(self.operator.forward(image(u))) + damping * u

@@ -37,6 +37,8 @@ class Corrected(NamedTuple):
     n_down_weighted: int
     """The most shots of any slab that no pose explains."""
 
+    has_central_shots: bool
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MovedScan:
@@ -52,10 +54,19 @@ class MovedScan:
     is_acs_own: bool
     n_sets: Literal["auto", "1"]
 
+    def has_central_shots(self, n: int) -> bool:
+        """Whether nine in ten lines of slab `n` are of shots that also cross the centre of k-space.
+
+        Only there do lines lie close enough to hold each other's poses. The others rest on the scout.
+        """
+        shots = self._shots(n)
+        central = resize(shots, (CALIBRATION_SIZE,) * shots.ndim)
+        return bool(torch.isin(shots[shots >= 0], central).float().mean() >= 0.9)
+
     def may_have_moved(self, n: int) -> bool:
-        """A quick look at slab `n`."""
+        """A quick look at slab `n`, which must have central shots to tell anything."""
         with one_thread():
-            return first_move(*self._slab(n)) > LEAST_MOVE
+            return self.has_central_shots(n) and first_move(*self._slab(n)) > LEAST_MOVE
 
     def corrected(
         self, scout: Tensor | None, suspects: Sequence[int], progress: Progress
@@ -96,7 +107,9 @@ class MovedScan:
         poses = [each.poses.numpy() for each in estimates.values()]
         n_down_weighted = max(int((each.weights < 0.5).sum()) for each in estimates.values())
         course = track([*map(self._clock, estimates)], poses, self.timing.is_in_seconds)
-        return Corrected(planned, measured, course, n_down_weighted)
+        return Corrected(
+            planned, measured, course, n_down_weighted, all(map(self.has_central_shots, estimates))
+        )
 
     def _slab(self, n: int) -> tuple[Slab, Estimate]:
         """With the estimate that the head was still."""
