@@ -50,6 +50,25 @@ class Rewhitening:
     """(coil, coil): from the lines as they were passed on, to the lines as they should have been."""
 
 
+@dataclass(frozen=True, eq=False)
+class PrescanLines:
+    """Follows the last readouts of a scan that has surface-coil correction lines, or that names a prescan."""
+
+    blocks: list[Readouts]
+    """Those lines, not whitened."""
+
+    whitening: Tensor | None
+    """(coil, coil): all that was done to the scan's own lines."""
+
+
+@dataclass(frozen=True, eq=False)
+class Shading:
+    """What the prescan says of the volumes after it: their gain, or why it gives none."""
+
+    gain: Volume | None = None
+    problem: str | None = None
+
+
 @dataclass(frozen=True, order=True)
 class Counters:
     """Which of a scan's volumes this is."""
@@ -80,6 +99,9 @@ class Geometry:
     counters: Counters
     centre_header: np.void
     """The acquisition header of a central line, whose time stamps and table position the images copy."""
+
+    gain: Volume | None = None
+    """What `ShadingCorrection` has multiplied the image by, on a coarse grid of its own."""
 
     @classmethod
     def of_image(cls, grid: Grid, **known: Any) -> Geometry:

@@ -17,6 +17,7 @@ Kind = Literal[
     "aliasing",  # these coils cannot unfold this sampling
     "misfit",  # the image does not explain the measured lines
     "motion",  # it was corrected
+    "shading",  # the prescan cannot correct it
     "identity",  # whose scan it is
     "prior",
     "mismatch",  # a prior failed the anatomy check

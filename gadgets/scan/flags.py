@@ -8,6 +8,7 @@ NOISE = 19
 CALIBRATION = 20
 CALIBRATION_AND_IMAGING = 21
 REVERSED = 22
+PRESCAN = 29
 COMPRESSED = (53, 54, 55, 56)
 
 # Their counters collide with those of real lines, so they are dropped whatever else is set.
@@ -18,7 +19,7 @@ NOT_IMAGE_DATA = {
     26: "high-performance feedback",
     27: "dummy scan",
     28: "real-time feedback",
-    29: "surface-coil correction",
+    PRESCAN: "surface-coil correction",
     30: "phase stabilisation reference",
     31: "phase stabilisation",
 }
@@ -37,6 +38,11 @@ def is_line(headers: np.ndarray) -> np.ndarray:
 def is_imaging(headers: np.ndarray) -> np.ndarray:
     """Some writers set both calibration flags on a line that serves both purposes."""
     return is_line(headers) & (~has(headers, CALIBRATION) | has(headers, CALIBRATION_AND_IMAGING))
+
+
+def is_prescan(headers: np.ndarray) -> np.ndarray:
+    """Siemens' converter may set that flag on noise and dummy lines too."""
+    return has(headers, PRESCAN) & ~has(headers, *NOT_IMAGE_DATA.keys() - {PRESCAN})
 
 
 def refuse_compressed(headers: np.ndarray) -> None:

@@ -76,6 +76,9 @@ class Header:
     noise_measurement_id: str | None = field(default=None, repr=False)
     """The earlier measurement that holds this scan's noise."""
 
+    prescan_measurement_id: str | None = field(default=None, repr=False)
+    """Likewise for its body-coil prescan."""
+
     date: datetime.date | None = None
     time: datetime.time | None = None
     """The series' where given, else the study's; the date likewise."""
@@ -113,11 +116,10 @@ def parse_header(xml: bytes | str) -> Header:
     subject, study = _child(root, "subjectInformation"), _child(root, "studyInformation")
     series, system = _child(root, "measurementInformation"), _child(root, "acquisitionSystemInformation")
     sequence = _child(root, "sequenceParameters")
-    noise_ids = (
-        _text(dependency, "measurementID")
-        for dependency in series.iterfind("measurementDependency")
-        if _word(dependency, "dependencyType") == "noise"
-    )
+    dependencies = {
+        _word(dependency, "dependencyType"): _text(dependency, "measurementID")
+        for dependency in reversed(series.findall("measurementDependency"))  # the first counts
+    }
     study_date, study_date_problem = _read(read_date, study, "studyDate")
     study_time, study_time_problem = _read(read_time, study, "studyTime")
     series_date, series_date_problem = _read(read_date, series, "seriesDate")
@@ -138,7 +140,8 @@ def parse_header(xml: bytes | str) -> Header:
         accession_number=_text(study, "accessionNumber"),
         frame_of_reference_uid=_text(series, "frameOfReferenceUID"),
         measurement_id=_text(series, "measurementID"),
-        noise_measurement_id=next(noise_ids, None),
+        noise_measurement_id=dependencies.get("noise"),
+        prescan_measurement_id=dependencies.get("senmap"),
         date=series_date or study_date,
         time=series_time or study_time,
         study_date=study_date,

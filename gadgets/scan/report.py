@@ -38,6 +38,8 @@ class Provenance:
     weights: str | None = None
     prior: PriorUse | None = None
     unguided_because: str | None = None
+    shading_from: str | None = None
+    """What the receive shading was corrected from, if it was."""
 
     def summary(self) -> str:
         rate = f"{self.nominal_acceleration:.3g}× nominal, {self.effective_acceleration:.1f}× effective"
@@ -51,7 +53,8 @@ class Provenance:
             )
         study = ", undersampled after the fact" * self.retrospective
         weights = f" (weights {self.weights})" if self.weights else ""
-        return f"{self.method}{weights}, {rate}{study}; {guidance}"
+        shading = f", shading corrected from {self.shading_from}" if self.shading_from else ""
+        return f"{self.method}{weights}, {rate}{study}{shading}; {guidance}"
 
 
 @dataclass
