@@ -4,9 +4,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-from gadgets.items import Readouts
-from gadgets.scan import limits
+from gadgets.items import PrescanLines, Readouts
+from gadgets.scan import flags, limits
 from gadgets.scan.context import Context
+
+MOST_PRESCAN_BYTES = 2**28
+"""Twice a prescan of 128 coils. Later lines are dropped, which leaves it incomplete."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +36,8 @@ class NoiseWhitening:
         limits.check_header(context.header)
         whitener = Whitener(context)
         held: list[Readouts] = []
-        n_held_bytes = 0
+        prescan: list[Readouts] = []
+        n_held_bytes = n_prescan_bytes = 0
         for item in items:
             if not isinstance(item, Readouts) or item.whitened:
                 yield item
@@ -41,6 +45,10 @@ class NoiseWhitening:
             if not whitener.has_lines:
                 n_held_bytes += item.data.nbytes + item.headers.nbytes
                 limits.check_memory(n_held_bytes, self.memory_limit_gb, "NoiseWhitening")
+            is_prescan = flags.is_prescan(item.headers)
+            if is_prescan.any() and n_prescan_bytes < MOST_PRESCAN_BYTES:
+                prescan.append(Readouts(headers=item.headers[is_prescan], data=item.data[is_prescan]))
+                n_prescan_bytes += prescan[-1].data.nbytes + prescan[-1].headers.nbytes
             whitener.add(item)
             held.append(item)
             if whitener.has_lines:
@@ -49,3 +57,5 @@ class NoiseWhitening:
         yield from held
         if correction := whitener.finish():
             yield correction
+        if prescan or context.header.prescan_measurement_id:
+            yield PrescanLines(prescan, whitener.matrix)

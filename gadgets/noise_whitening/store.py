@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -23,7 +24,7 @@ MAX_AGE = datetime.timedelta(days=1)
 
 def save_noise(noise: NoiseScan, context: Context) -> None:
     header = context.header
-    if not (path := _path(header.measurement_id, context)):
+    if not (path := stored_path(header.measurement_id, context)):
         context.report.warn(
             "the noise measurement is not stored: its measurementID is missing or not unique", "not-stored"
         )
@@ -48,7 +49,7 @@ def save_noise(noise: NoiseScan, context: Context) -> None:
 def load_noise(n_coils: int, context: Context) -> NoiseScan | None:
     """The measurement that the header names, in the order of this scan's coils."""
     header = context.header
-    if not (path := _path(named_noise_id(header), context)):
+    if not (path := stored_path(full_id(header.noise_measurement_id, header), context)):
         return None
     try:
         return _read(path, n_coils, header)
@@ -70,10 +71,7 @@ def _read(path: Path, n_coils: int, header: Header) -> NoiseScan:
         covariance = torch.view_as_complex(file.get_tensor("covariance"))
     if not (covariance.isfinite().all() and torch.allclose(covariance, covariance.mH, atol=0, rtol=1e-4)):
         raise ValueError("not a covariance")
-    date = facts["date"]
-    if date and header.date and abs(header.date - datetime.date.fromisoformat(date)) > MAX_AGE:
-        raise LggsError("is from another day")
-    order = _coil_order(facts["coil_names"], len(covariance), list(header.coil_names), n_coils)
+    order = coil_order(facts, len(covariance), header, n_coils)
     return NoiseScan(
         covariance=covariance[order][:, order],
         n_samples=int(facts["n_samples"]),
@@ -82,8 +80,11 @@ def _read(path: Path, n_coils: int, header: Header) -> NoiseScan:
     )
 
 
-def _coil_order(stored: list[str], n_stored: int, wanted: list[str], n_wanted: int) -> list[int]:
-    """By label where both have a distinct one for each coil, else by position."""
+def coil_order(facts: dict[str, Any], n_stored: int, header: Header, n_wanted: int) -> list[int]:
+    """Within one visit, by label where both have a distinct one for each coil, else by position."""
+    date, stored, wanted = facts["date"], facts["coil_names"], header.coil_names
+    if date and header.date and abs(header.date - datetime.date.fromisoformat(date)) > MAX_AGE:
+        raise LggsError("is from another day")
     if len(stored) == len({*stored}) == n_stored and len(wanted) == len({*wanted}) == n_wanted:
         if {*wanted} <= {*stored}:
             return [stored.index(name) for name in wanted]
@@ -92,18 +93,18 @@ def _coil_order(stored: list[str], n_stored: int, wanted: list[str], n_wanted: i
     raise LggsError("was made with other coils")
 
 
-def named_noise_id(header: Header) -> str | None:
-    """Open Recon names it by a bare number, which stands for the last part of the scan's own id."""
-    named, own = header.noise_measurement_id, header.measurement_id or ""
+def full_id(named: str | None, header: Header) -> str | None:
+    """Open Recon names a measurement by a bare number, in place of the last part of the scan's own id."""
+    own = header.measurement_id or ""
     if named and named.isdecimal() and len(named) < 8 and "_" in own:
         return f"{own.rpartition('_')[0]}_{named}"
     return named
 
 
-def _path(measurement_id: str | None, context: Context) -> Path | None:
+def stored_path(measurement_id: str | None, context: Context, folder: str = "noise") -> Path | None:
     """None for an id that other patients share: Philips writes a constant, and GE the series number."""
     if not measurement_id or not re.search("[1-9]", measurement_id):
         return None
     if re.fullmatch(r"(PATIENT_STUDY)?[_0]*\d{0,7}", measurement_id):
         return None
-    return context.store.path / "noise" / f"{hashlib.sha256(measurement_id.encode()).hexdigest()}.safetensors"
+    return context.store.path / folder / f"{hashlib.sha256(measurement_id.encode()).hexdigest()}.safetensors"

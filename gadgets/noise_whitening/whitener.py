@@ -25,6 +25,7 @@ class Whitener:
         self._early: Tensor | None = None
         self._n_coils = 0
         self._headers: list[np.ndarray] = []
+        self.matrix: Tensor | None = None  # the final one, known once finished
 
     @property
     def has_lines(self) -> bool:
@@ -57,7 +58,7 @@ class Whitener:
             if measured := self._noise.result():
                 save_noise(measured, self._context)
             return None
-        matrix = self._matrix(np.concatenate(self._headers))
+        matrix = self.matrix = self._matrix(np.concatenate(self._headers))
         if matrix is None:
             report.warn(
                 "no noise measurement: coils are not whitened, and the noise level is estimated", "noise"

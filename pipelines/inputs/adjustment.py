@@ -1,4 +1,4 @@
-"""Siemens' adjustment scan, which holds the noise for the scans after it. No flag marks its other lines."""
+"""Siemens' adjustment scan, which holds the noise and the prescan for later scans. No flag marks it."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
@@ -6,7 +6,7 @@ from itertools import chain, pairwise
 import numpy as np
 
 from gadgets.items import Readouts
-from gadgets.scan import flags
+from gadgets.scan import flags, limits
 from gadgets.scan.header import Header
 from lggs_core.errors import LggsError
 
@@ -14,11 +14,9 @@ PROTOCOLS = ("AdjCoilSens", "AdjQuietCoilSens")
 N_TELLING = 16
 """Readouts from the first line on, which show whether two coils take turns."""
 
-BODY_CHANNELS = 2
 
-
-def without_adjustment_lines(blocks: Iterable[Readouts], header: Header) -> Iterator[Readouts]:
-    """An adjustment scan's noise lines alone. Any other scan passes as it is."""
+def with_prescan_flagged(blocks: Iterable[Readouts], header: Header) -> Iterator[Readouts]:
+    """An adjustment scan's lines, as surface-coil correction lines. Any other scan passes as it is."""
     blocks, has_noise = iter(blocks), False
     held: list[Readouts] = []
     channels: list[int] = []  # of each readout from the first line on; zero for what is no line
@@ -37,9 +35,9 @@ def without_adjustment_lines(blocks: Iterable[Readouts], header: Header) -> Iter
         yield from chain(held, blocks)
         return
     for block in chain(held, blocks):
-        if (is_noise := flags.has(block.headers, flags.NOISE)).any():
-            has_noise = True
-            yield Readouts(headers=block.headers[is_noise], data=block.data[is_noise])
+        has_noise |= bool(flags.has(headers := block.headers.copy(), flags.NOISE).any())
+        headers["flags"][flags.is_line(headers)] |= np.uint64(1 << flags.PRESCAN - 1)
+        yield Readouts(headers=headers, data=block.data)
     if not has_noise:
         sign = "its name says so" if is_named else "active_channels changes from line to line"
         raise LggsError(
@@ -51,4 +49,4 @@ def without_adjustment_lines(blocks: Iterable[Readouts], header: Header) -> Iter
 def _take_turns(channels: list[int]) -> bool:
     """Whether these are the lines of a body coil and an array. One odd line is damage instead."""
     n_changes = sum(a != b for a, b in pairwise(channels))
-    return len({*channels}) == 2 and min(channels) <= BODY_CHANNELS and n_changes > 2
+    return len({*channels}) == 2 and min(channels) <= limits.BODY_CHANNELS and n_changes > 2

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
-from gadgets.noise_whitening.store import named_noise_id
+from gadgets.noise_whitening.store import full_id
 from gadgets.scan.header import Header
 from lggs_core.errors import LggsError
 from pipelines.inputs.manifest import Entry, is_manifest, read_manifest
@@ -97,9 +97,9 @@ def name_results(scans: list[Scan]) -> None:
 def date_noise(scans: list[Scan]) -> None:
     """Noise counts only on its own day, so it follows the scans that a manifest moves to another."""
     moved = {
-        (named_noise_id(scan.survey.header), scan.survey.header.date): scan.entry.date
-        for scan in scans
-        if scan.entry.date
+        (full_id(named, header), header.date): date
+        for header, date in ((scan.survey.header, scan.entry.date) for scan in scans if scan.entry.date)
+        for named in filter(None, (header.noise_measurement_id, header.prescan_measurement_id))
     }
     for scan in scans:
         if scan.is_noise and not scan.entry.date:

@@ -17,7 +17,7 @@ from gadgets.items import Readouts
 from gadgets.scan.flags import refuse_compressed
 from gadgets.scan.header import Header, parse_header
 from lggs_core.errors import LggsError
-from pipelines.inputs.adjustment import without_adjustment_lines
+from pipelines.inputs.adjustment import with_prescan_flagged
 from pipelines.inputs.endless_reads import reading
 from prior_store.fingerprint import Fingerprint
 
@@ -37,7 +37,7 @@ class RawFile:
 
     def readouts(self, block_size: int = BLOCK_SIZE) -> Iterator[Readouts]:
         """The `blocks` that are to be reconstructed."""
-        return without_adjustment_lines(self.blocks(block_size), self.header)
+        return with_prescan_flagged(self.blocks(block_size), self.header)
 
     def fingerprint(self) -> Fingerprint:
         fingerprint = Fingerprint()

@@ -39,7 +39,7 @@ def test_its_noise_whitens_the_scan_that_names_it(form, tmp_path):
 def test_the_other_ways_in(tmp_path):
     path = adjustment().write(tmp_path / "scan_1.h5")
     result = reconstruct(path, tmp_path / "image.nii", store=tmp_path / "store", subject="P7", device="cpu")
-    assert (result.images, result.report.stored) == ([], ["noise"])
+    assert (result.images, result.report.stored) == ([], ["noise", "prescan"])
     assert "a noise measurement" in inspect_scan(path, tmp_path / "store")[0][1]
     assert survey(path).n_coils == 0  # so a cohort runs it first
     with serving(tmp_path / "served") as server:
