@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 BUILT_IN = {
     "NoiseWhitening": "noise_whitening",
     "KSpaceAssembly": "kspace_assembly",
+    "PrescanMatching": "prescan_matching",
     "Undersampling": "undersampling",
     "CoilCompression": "coil_compression",
     "AcsExtraction": "acs_extraction",
@@ -29,6 +30,7 @@ BUILT_IN = {
     "ImageCheck": "image_check",
     "SlabJoining": "slab_joining",
     "PriorArchive": "prior_archive",
+    "ShadingCorrection": "shading_correction",
     "ImageOutput": "image_output",
     "Dump": "dump",
 }

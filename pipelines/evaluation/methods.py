@@ -12,7 +12,7 @@ from pipelines.loading.loader import SHIPPED, Pipeline, build_pipeline, has_gadg
 from pipelines.loading.names import unknown
 
 NAMED = {"zero-filled": "compressed-sensing", "guided": "lggs"} | {name: name for name in SHIPPED}
-_LEFT_OUT = "Undersampling", "PriorArchive"
+_LEFT_OUT = "Undersampling", "PriorArchive", "ShadingCorrection"  # references are stored, so uncorrected
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ HARMLESS = (
     "CompressedSensing.weight",
     "ImageOutput.pixels",
     "SensitivityEstimation.n_sets",
+    "ShadingCorrection.from_image",
+    "ShadingCorrection.from_prescan",
     "Undersampling.acceleration",
     "Undersampling.acs_lines",
 )

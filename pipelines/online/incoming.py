@@ -10,7 +10,7 @@ from ismrmrd.hdf5 import acquisition_header_dtype
 from gadgets.items import Readouts
 from gadgets.scan.header import Header, parse_header
 from lggs_core.errors import LggsError
-from pipelines.inputs.adjustment import without_adjustment_lines
+from pipelines.inputs.adjustment import with_prescan_flagged
 from pipelines.online.parameters import Parameters, is_parameters, parse_parameters
 from pipelines.online.wire import READOUT_HEADER_BYTES, Id, Message
 
@@ -46,7 +46,7 @@ class Incoming:
         return parse_parameters(message.text) if message else Parameters()
 
     def readouts(self) -> Iterator[Readouts]:
-        return without_adjustment_lines(self._blocks(), self._header)
+        return with_prescan_flagged(self._blocks(), self._header)
 
     def _blocks(self) -> Iterator[Readouts]:
         is_empty = True

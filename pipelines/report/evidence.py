@@ -16,10 +16,12 @@ from gadgets.items import Calibrated, Centred, Counters, Encoded, ExtraSeries, I
 from gadgets.lggs_reconstruction import LggsReconstruction
 from gadgets.scan.context import Context
 from gadgets.scan.report import Report
+from gadgets.shading_correction import IN_IMAGE_UNITS
 from lggs_core.fourier import centre
 from lggs_core.geometry import Grid
 from lggs_core.kspace import to_planes
 from lggs_core.regrid import join_slabs
+from lggs_core.shading.gain import with_gain
 from lggs_core.volume import Volume
 from pipelines.loading.loader import Pipeline
 
@@ -68,6 +70,11 @@ class Evidence:
 
     def layers(self, image: Image) -> dict[str, Volume]:
         """Real "prior", "reach" and `MAPS` on a guided image's grid; none if a gadget has changed that."""
+        layers, gain = self._uncorrected_layers(image), image.geometry.gain
+        shaded = layers.keys() & IN_IMAGE_UNITS  # or the image's gain would look like change
+        return layers | {name: with_gain(layers[name], gain) for name in shaded if gain}
+
+    def _uncorrected_layers(self, image: Image) -> dict[str, Volume]:
         if image.provenance.prior is None:
             return {}
         counters = image.geometry.counters

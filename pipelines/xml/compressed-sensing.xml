@@ -15,6 +15,7 @@
       <configuration>
         <gadget><name>whitening</name><classname>NoiseWhitening</classname></gadget>
         <gadget><name>assembly</name><classname>KSpaceAssembly</classname></gadget>
+        <gadget><name>prescan</name><classname>PrescanMatching</classname></gadget>
         <gadget>
           <name>undersampling</name><classname>Undersampling</classname>
           <property name="acceleration" value="1"/>
@@ -24,6 +25,7 @@
         <gadget><name>solver</name><classname>CompressedSensing</classname></gadget>
         <gadget><name>check</name><classname>ImageCheck</classname></gadget>
         <gadget><name>slabs</name><classname>SlabJoining</classname></gadget>
+        <gadget><name>shading</name><classname>ShadingCorrection</classname></gadget>
         <gadget><name>output</name><classname>ImageOutput</classname></gadget>
       </configuration>
     </external>

@@ -2,6 +2,7 @@
 
 import torch
 
+from gadgets.items import PrescanLines
 from gadgets.kspace_assembly import KSpaceAssembly
 from gadgets.noise_whitening import NoiseWhitening
 from gadgets.scan.context import Context
@@ -15,13 +16,13 @@ FRONT = (NoiseWhitening(), KSpaceAssembly())
 
 
 def run(scan, folder, gadgets=FRONT, block_size=128):
-    """What the gadgets give, and the report."""
+    """What the gadgets give but for a prescan, and the report."""
     with open_scan(scan.write(folder / "scan.h5")) as opened:
         context = Context(header=opened.header, store=PriorStore(folder / "store"))
         items = opened.readouts(block_size)
         for gadget in gadgets:
             items = gadget(items, context)
-        return list(items), context.report
+        return [item for item in items if not isinstance(item, PrescanLines)], context.report
 
 
 def coil_images(kspace, geometry):

@@ -120,7 +120,7 @@ def test_a_fault_is_refused_with_its_file_and_line(edited, new, message):
     ("left_out", "blamed", "advice"),
     [
         ("PriorRegistration", "PriorLookup", "PriorRegistration"),
-        ("ImageOutput", "PriorArchive", "ImageOutput"),
+        ("ImageOutput", "ShadingCorrection", "ImageOutput"),
     ],
 )
 def test_a_chain_that_would_lose_items_is_refused(edited, left_out, blamed, advice):
