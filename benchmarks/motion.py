@@ -69,7 +69,7 @@ def moved(volume: Volume, shift_mm: np.ndarray, turn_deg: np.ndarray) -> Volume:
 
 
 def write_moved_scan(path: Path, truth: Volume, protocol: Protocol, case: Case, mm: float) -> np.ndarray:
-    """The head moves by `mm` and as many degrees, and lies as in `truth` for the centre line. Gives its poses."""
+    """The head moves by `mm` and as many degrees, from `truth` at the centre line. Gives its poses."""
     scan, rng = acquire(truth, protocol), np.random.default_rng(protocol.seed)
     measured = (scan.imaging | scan.reference).numpy()
     rank = measured.T.cumsum().reshape(measured.T.shape).T - 1 if case.is_3d else measured.cumsum(1) - 1

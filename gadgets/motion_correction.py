@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from lggs_core.volume import Volume
 
 FAINT = 0.2
-"""Of the misfit that `ImageCheck` tells of. Half a millimetre gives less than that limit, yet can double the error."""
+"""Of the misfit that `ImageCheck` tells of. Half a millimetre gives less, yet can double the error."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,7 +55,7 @@ class MotionCorrection:
         scan, progress = self._moved_scan(item), partial(context.progress, "Motion")
         if excess[suspects[0]] <= 1 and not scan.may_have_moved(suspects[0]):
             return item
-        # A moved scan fails the anatomy check. So the prior must pass it afterwards, or its poses are dropped.
+        # A moved scan fails the anatomy check. The prior must pass it afterwards, or its poses are dropped.
         if prior := _best_prior(item, context):
             from lggs_core.registration import SAME_HEAD, match_score, register, resample
 

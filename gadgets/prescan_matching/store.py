@@ -1,7 +1,11 @@
 """Prescans, kept like noise for the later scans whose headers name them."""
 
+import datetime
 import hashlib
 import json
+import time
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,6 +21,7 @@ from lggs_core.shading.prescan import Prescan
 from prior_store.files import publish
 
 FOLDER, VERSION = "prescans", 1
+KEPT = datetime.timedelta(days=7)
 
 
 def save_prescan(prescan: Prescan, table: list[float], context: Context) -> None:
@@ -32,6 +37,7 @@ def save_prescan(prescan: Prescan, table: list[float], context: Context) -> None
         "visit": _visit(header, header.measurement_id),
     }
     tensors = {"array": torch.view_as_real(prescan.array.contiguous()), "body": prescan.body.contiguous()}
+    _forget_old(path.parent)
     publish(path, save(tensors, {"prescan": json.dumps(facts)}), replace=True)
     context.report.stored.append("prescan")
 
@@ -52,6 +58,14 @@ def load_prescan(n_coils: int, context: Context) -> tuple[Prescan, list[float]]:
             raise LggsError(f"is of another {name}")
     array = array[coil_order(facts, len(array), header, n_coils)]
     return Prescan(array, body, Grid(tuple(body.shape), np.array(facts["affine"]))), facts["table"]
+
+
+def _forget_old(folder: Path) -> None:
+    """A prescan shows a head and is of no use after its day, so none is kept for long."""
+    for path in folder.glob("*.safetensors"):
+        with suppress(FileNotFoundError):  # another scan may be at it too
+            if time.time() - path.stat().st_mtime > KEPT.total_seconds():
+                path.unlink()
 
 
 def _visit(header: Header, salt: str | None) -> dict[str, str]:

@@ -18,8 +18,6 @@ from lggs_core.motion.model import Estimate, Model
 from lggs_core.motion.slab import Slab
 
 N_STEPS = 25
-JUDGED = 128, 24
-"""The lines and samples by which an estimate is judged."""
 
 
 class Correction(NamedTuple):
@@ -35,10 +33,12 @@ class Correction(NamedTuple):
     misfit_left: float
     """Of the misfit that a still head leaves."""
 
+    has_central_shots: bool
+
 
 def correct(slab: Slab, still: Estimate, scout: Tensor | None, start: Tensor | None) -> Correction | None:
-    """None unless motion explains the data better than the `still` estimate does. `start` is a guess at the poses."""
-    judged = slab.cropped(*JUDGED)
+    """None unless motion explains the data better than the `still` estimate. `start` guesses the poses."""
+    judged = slab.cropped(48 if slab.is_3d else 64, 24)
     estimate = estimate_motion(slab, still if start is None else replace(still, poses=start), scout)
     (energy_before, misfit_before), (energy, misfit_after) = (
         _fit(judged, each) for each in (still, estimate)
@@ -57,7 +57,8 @@ def correct(slab: Slab, still: Estimate, scout: Tensor | None, start: Tensor | N
     on_lines, on_points = (
         slab.as_planes(*model.on_grid(image, residual, steps)) for steps in (planned, measured)
     )
-    return Correction(on_lines, on_points, estimate, misfit_after / misfit_before if misfit_before else 1)
+    left = misfit_after / misfit_before if misfit_before else 1
+    return Correction(on_lines, on_points, estimate, left, slab.has_central_shots)
 
 
 def _fit(slab: Slab, estimate: Estimate) -> tuple[float, float]:

@@ -10,15 +10,19 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from lggs_core.espirit import CALIBRATION_SIZE
 from lggs_core.fourier import fft, ifft, resize
 from lggs_core.motion.model import Estimate, Model, blurred
 from lggs_core.motion.poses import relative_to, velocities
 from lggs_core.motion.slab import Slab, axes
 
-LEVELS = ((32, 32, 0.1), (32, 48, 0.01), (64, 64, 0.01), (128, 64, 0.003))
-"""Lines along each phase direction, samples of a readout, and the scout's λ. Coarse levels find large moves."""
+LEVELS = {
+    2: ((32, 32, 0.1), (32, 64, 0.01), (64, 64, 0.01), (128, 64, 0.003)),
+    3: ((24, 16, 0.1), (32, 32, 0.01), (64, 32, 0.01)),
+}
+"""For two and three dimensions: lines along each phase direction, samples of a readout, and the scout's λ.
+The first level finds large moves. Those after the second are for shots that miss the centre."""
 
-PROBED = 64, 24
 DAMPING = 1e-3
 N_STEPS, MOST_ROUNDS = 10, 5
 
@@ -38,15 +42,15 @@ GAIN_LINES = 8
 
 def estimate_motion(slab: Slab, start: Estimate, scout: Tensor | None) -> Estimate:
     """`scout` has the slab's shape. The central shot gets the pose zero."""
-    estimate = start
-    for n_lines, n_samples, trust in LEVELS[int(start.poses.any()) :]:
+    estimate, levels = start, LEVELS[len(slab.shape)]
+    for n_lines, n_samples, trust in levels[int(start.poses.any()) : 2 if slab.has_central_shots else None]:
         coarse = slab.cropped(n_lines, n_samples)
         for _ in range(MOST_ROUNDS):
             before = relative_to(estimate.poses, slab.central_shot)
             estimate = _improved(coarse, estimate, start.poses, scout, trust)
             if (relative_to(estimate.poses, slab.central_shot) - before).square().mean().sqrt() < SETTLED:
                 break
-    coarse = slab.cropped(*LEVELS[0][:2])
+    coarse = slab.cropped(CALIBRATION_SIZE, CALIBRATION_SIZE)
     estimate = replace(estimate, poses=relative_to(estimate.poses, slab.central_shot))
     model = Model(coarse, estimate)
     image = model.solve(coarse.lines, DAMPING, 2 * N_STEPS)
@@ -55,7 +59,7 @@ def estimate_motion(slab: Slab, start: Estimate, scout: Tensor | None) -> Estima
 
 def first_move(slab: Slab, still: Estimate) -> float:
     """The largest shift or turn that one quick step finds, in millimetres or degrees."""
-    poses = _improved(slab.cropped(*PROBED), still, still.poses, None, DAMPING).poses
+    poses = _improved(slab.cropped(*LEVELS[len(slab.shape)][0][:2]), still, still.poses, None, DAMPING).poses
     return float(relative_to(poses, slab.central_shot).abs().max())
 
 
@@ -153,13 +157,14 @@ def _weights(slab: Slab, residual: Tensor, n_shots: int) -> Tensor:
     expected = slab.lines.shape[1] * slab.echo.sum() + MAP_ERROR**2 * signal
     ratios = residual.abs().square().sum((1, 2)) / expected
     by_shot = slab.shot.bincount(ratios, n_shots) / slab.shot.bincount(minlength=n_shots).clamp_min(1)
-    return (2 * by_shot.median().clamp_min(1) / by_shot).clamp_max(1)
+    return (1.5 * by_shot.median().clamp_min(1) / by_shot).clamp_max(1).square()
 
 
 def _recalibrated(estimate: Estimate, model: Model, image: Tensor, residual: Tensor) -> Estimate:
-    if not estimate.is_acs_own:
+    if estimate.own_block is None:
         return estimate
     samples, mask = model.on_grid(image, residual, model.slab.steps())
     kspace = samples.new_zeros(len(samples), *mask.shape)
     kspace[:, mask] = samples
-    return replace(estimate, acs=resize(kspace, estimate.acs.shape[1:]))
+    extents = (len(index.unique()) for index in mask.nonzero().T)
+    return replace(estimate, acs=resize(kspace, tuple(map(min, estimate.own_block, extents))))

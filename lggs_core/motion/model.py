@@ -34,8 +34,8 @@ class Estimate:
     acs: Tensor
     """(coil, *block): the calibration block in k-space, as if the head had kept the pose zero."""
 
-    is_acs_own: bool
-    """Whether that block is of the slab's own lines, and so has moved with them."""
+    own_block: tuple[int, ...] | None
+    """The most that the slab's own lines can give of it. None for a separate reference scan."""
 
     n_sets: Literal["auto", "1"]
 

@@ -6,7 +6,6 @@ a turn in degrees about z (and about y and x). It takes a point of the head to w
 
 import math
 from functools import cache
-from itertools import combinations
 
 import torch
 from torch import Tensor
@@ -19,8 +18,8 @@ def generators(n_dims: int) -> Tensor:
     """(parameter, n_dims + 1, n_dims + 1): the velocity that each parameter gives a homogeneous point."""
     unit = torch.eye(n_dims + 1)
     shifts = [unit[axis].outer(unit[-1]) for axis in range(n_dims)]
-    planes = reversed([*combinations(range(n_dims), 2)])
-    turns = [(unit[a].outer(unit[b]) - unit[b].outer(unit[a])) * math.radians(1) for a, b in planes]
+    planes = [(0, 1)] if n_dims == 2 else [(1, 2), (2, 0), (0, 1)]
+    turns = [(unit[b].outer(unit[a]) - unit[a].outer(unit[b])) * math.radians(1) for a, b in planes]
     return torch.stack(shifts + turns)
 
 

@@ -54,19 +54,11 @@ class MovedScan:
     is_acs_own: bool
     n_sets: Literal["auto", "1"]
 
-    def has_central_shots(self, n: int) -> bool:
-        """Whether nine in ten lines of slab `n` are of shots that also cross the centre of k-space.
-
-        Only there do lines lie close enough to hold each other's poses. The others rest on the scout.
-        """
-        shots = self._shots(n)
-        central = resize(shots, (CALIBRATION_SIZE,) * shots.ndim)
-        return bool(torch.isin(shots[shots >= 0], central).float().mean() >= 0.9)
-
     def may_have_moved(self, n: int) -> bool:
         """A quick look at slab `n`, which must have central shots to tell anything."""
         with one_thread():
-            return self.has_central_shots(n) and first_move(*self._slab(n)) > LEAST_MOVE
+            slab, still = self._slab(n)
+            return slab.has_central_shots and first_move(slab, still) > LEAST_MOVE
 
     def corrected(
         self, scout: Tensor | None, suspects: Sequence[int], progress: Progress
@@ -108,7 +100,7 @@ class MovedScan:
         n_down_weighted = max(int((each.weights < 0.5).sum()) for each in estimates.values())
         course = track([*map(self._clock, estimates)], poses, self.timing.is_in_seconds)
         return Corrected(
-            planned, measured, course, n_down_weighted, all(map(self.has_central_shots, estimates))
+            planned, measured, course, n_down_weighted, all(each.has_central_shots for each in slabs if each)
         )
 
     def _slab(self, n: int) -> tuple[Slab, Estimate]:
@@ -116,12 +108,13 @@ class MovedScan:
         shots, spacing_mm = self._shots(n), torch.tensor(self.spacing_mm[int(not self.is_3d) :]).float()
         kspace = self.kspace if self.is_3d else self.kspace.plane(n)
         acs = fft(self.acs.movedim(0, -1), (-1,)) if self.is_3d else self.acs[n]
+        acs = resize(acs, (min(CALIBRATION_SIZE, acs.shape[-1]),)) / self.noise_std
         n_shots = int(shots.max()) + 1
         return Slab.of(kspace, self.noise_std, self.echo, shots, spacing_mm), Estimate(
             poses=torch.zeros(n_shots, 6 if self.is_3d else 3),
             weights=torch.ones(n_shots),
-            acs=resize(acs, (min(CALIBRATION_SIZE, acs.shape[-1]),)) / self.noise_std,
-            is_acs_own=self.is_acs_own,
+            acs=acs,
+            own_block=tuple(acs.shape[1:]) if self.is_acs_own else None,
             n_sets=self.n_sets,
         )
 

@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from lggs_core.espirit import upsample_maps
+from lggs_core.espirit import CALIBRATION_SIZE, upsample_maps
 from lggs_core.fourier import fft, ifft, resize
 from lggs_core.kspace import KSpace
 from lggs_core.misfit import MARGIN
@@ -59,6 +59,15 @@ class Slab:
         """The one whose line is nearest to the centre of k-space."""
         return int(self.shot[self.steps()[:, 0, :-1].square().sum(1).argmin()])
 
+    @property
+    def has_central_shots(self) -> bool:
+        """Whether nine in ten lines are of shots that also cross the centre of k-space.
+
+        Only there do lines lie close enough to hold each other's poses. The others rest on the scout.
+        """
+        central = resize(self.shots + 1, (CALIBRATION_SIZE,) * self.shots.ndim) - 1
+        return bool(torch.isin(self.shot, central).float().mean() >= 0.9)
+
     def steps(self) -> Tensor:
         """(line, x, axis): where each sample lies, from the centre of k-space."""
         index = (self.shots >= 0)[..., None].expand(self.shape).nonzero()
@@ -79,7 +88,7 @@ class Slab:
         )
 
     def as_planes(self, samples: Tensor, mask: Tensor) -> KSpace:
-        """From `samples` (coil, sample) at a `mask` of this shape, whose lines in 3D have the whole `echo`."""
+        """From `samples` (coil, sample) at a `mask` of this shape, whose lines in 3D have all the `echo`."""
         if not self.is_3d:
             return KSpace(samples[None], mask[None])
         lines = samples.new_zeros(len(samples), int(mask.any(-1).sum()), len(self.echo))

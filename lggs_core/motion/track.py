@@ -8,13 +8,14 @@ import numpy as np
 
 @dataclass(frozen=True, kw_only=True)
 class Pose:
-    """Of the head, from where the image shows it. Both triples are for the slice, phase and read directions."""
+    """Of the head, from where the image shows it. The triples are for the slice, phase and read directions."""
 
     time_s: float | None
     """None if the scan has no time stamps."""
 
     shift_mm: tuple[float, ...]
     turn_deg: tuple[float, ...]
+    """A positive turn about one direction takes the next towards the one after."""
 
 
 def track(clocks: Sequence[np.ndarray], poses: Sequence[np.ndarray], is_in_seconds: bool) -> tuple[Pose, ...]:

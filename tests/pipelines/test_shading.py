@@ -214,6 +214,15 @@ def test_slabs_share_one_gain_or_have_none(tmp_path):
     assert "shows only" in of_shading(result)[0]
 
 
+def test_a_new_prescan_deletes_those_over_a_week_old(tmp_path):
+    (folder := tmp_path / "store" / "prescans").mkdir(parents=True)
+    for days in (6, 8):
+        (path := folder / f"{days}.safetensors").touch()
+        os.utime(path, (time.time() - days * 86400,) * 2)
+    replay(tmp_path, adjustment(), naming(SCAN))
+    assert [(folder / f"{days}.safetensors").exists() for days in (6, 8)] == [True, False]
+
+
 def test_the_store_keeps_the_uncorrected_image(uncorrected, tmp_path):
     replay(tmp_path, adjustment(), naming(shaded(SLICES)), subject="P7")
     store = PriorStore(tmp_path / "store")
