@@ -124,7 +124,9 @@ def _misfits(item: Encoded, context: Context) -> dict[int, float]:
     if measurement.timing is None:
         return {}
     encoding = Encoding(measurement.kspace, item.maps, context.device)
-    found = linear_misfits(encoding, measurement.noise_std, measurement.geometry.is_3d)
+    found = linear_misfits(
+        encoding, measurement.noise_std, measurement.geometry.is_3d, measurement.reference.is_own
+    )
     return {n: max(each.outlying / MOST_OUTLYING, each.total / MOST_TOTAL) for n, each in enumerate(found)}
 
 

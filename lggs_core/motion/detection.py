@@ -15,10 +15,11 @@ N_LINES, N_COLUMNS = 128, 32
 N_PLANES = 8
 """Of a 3D scan."""
 
-N_STEPS = 12
+N_STEPS = {True: 12, False: 40}
+"""With and without calibration lines. What a solve leaves unfinished would look like misfit."""
 
 
-def linear_misfits(encoding: Encoding, noise_std: float, is_3d: bool) -> list[Misfit]:
+def linear_misfits(encoding: Encoding, noise_std: float, is_3d: bool, has_centre: bool) -> list[Misfit]:
     """What plain SENSE leaves of the centre of k-space, for each slice, or once for a 3D scan."""
     kspace, maps = encoding.kspace, encoding.maps
     if is_3d:
@@ -30,7 +31,7 @@ def linear_misfits(encoding: Encoding, noise_std: float, is_3d: bool) -> list[Mi
 
     def unexplained(planes: slice, operator: SenseOperator) -> Tensor:
         data = encoding.data(planes)
-        return operator.residual(solve(operator.adjoint(data), operator, N_STEPS), data).cpu()
+        return operator.residual(solve(operator.adjoint(data), operator, N_STEPS[has_centre]), data).cpu()
 
     counted = centre.mask & interior(torch.ones(shape, dtype=torch.bool))
     terms = torch.cat([*encoding.map(unexplained)]), sample_energy(centre, 1), 1

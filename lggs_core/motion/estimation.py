@@ -48,6 +48,8 @@ def estimate_motion(slab: Slab, start: Estimate, scout: Tensor | None) -> Estima
         for _ in range(MOST_ROUNDS):
             before = relative_to(estimate.poses, slab.central_shot)
             estimate = _improved(coarse, estimate, start.poses, scout, trust)
+            if not slab.has_central_shots:  # else leaving out single lines could explain any fault away
+                estimate = replace(estimate, weights=start.weights)
             if (relative_to(estimate.poses, slab.central_shot) - before).square().mean().sqrt() < SETTLED:
                 break
     coarse = slab.cropped(CALIBRATION_SIZE, CALIBRATION_SIZE)

@@ -22,7 +22,7 @@ from lggs_core.motion.track import Pose, track
 N_TRIED = 2
 """Of the suspect slices. If motion explains none of them, the rest are left alone."""
 
-MOST_MISFIT_LEFT = 0.7
+MOST_MISFIT_LEFT = 0.5
 """Poses also absorb a little of what is not motion."""
 
 LEAST_MOVE = 0.15

@@ -23,17 +23,17 @@ ONE_RING, TWO_RINGS = 7, 8  # seeds of coil arrays; one ring sees alike from hea
 WITHOUT_CHECK = re.sub(".*ImageCheck.*\n", "", SHIPPED["lggs"].read_text())
 
 
-def edited(edit, pipeline="lggs"):
+def edited(edit, pipeline="lggs", settings=None):
     """A pipeline in which `edit` changes each measurement after assembly."""
 
     def gadget(items, context):
         return (edit(item) if isinstance(item, Measurement) else item for item in items)
 
-    whitening, assembly, *rest = load_pipeline(pipeline).items()
+    whitening, assembly, *rest = load_pipeline(pipeline, settings).items()
     return dict([whitening, assembly, ("edit", gadget), *rest])
 
 
-def spoiled(spoil, pipeline="lggs"):
+def spoiled(spoil, pipeline="lggs", correct=False):
     """`spoil` gets dense k-space (plane, coil, line, column) and the lines' frequencies (line, 1)."""
 
     def edit(measurement):
@@ -43,7 +43,7 @@ def spoiled(spoil, pipeline="lggs"):
         )
         return replace(measurement, kspace=kspace, reference=replace(measurement.reference, kspace=kspace))
 
-    return edited(edit, pipeline)
+    return edited(edit, pipeline, {"motion.correct": correct} if pipeline == "lggs" else None)
 
 
 def moved(data, line):
@@ -76,6 +76,15 @@ def test_lines_that_no_image_explains_mark_it_and_keep_it_out_of_the_store(tmp_p
     assert result.report.summary().startswith("SUSPECT")
     assert result.images[0].comment.startswith("SUSPECT")
     assert (" of slice 2:" in result.report.warnings[0]) == (spoil is last_slice_moved)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rate", [1, 4])
+@pytest.mark.parametrize("spoil", [ghosted, one_line_too_strong])
+def test_poses_do_not_explain_other_faults_away(tmp_path, rate, spoil):
+    scan = visit(tmp_path / "scan.h5", 1, grid=axial_grid(1, pixel_mm=2), acceleration=rate)
+    report = reconstruct(scan.path, pipeline=spoiled(spoil, correct=True)).report
+    assert (kinds(report), report.motion) == ({"misfit"}, [])
 
 
 @pytest.mark.slow
@@ -194,5 +203,6 @@ def test_more_calibration_lines_than_32_are_used(tmp_path):
 
     for n_lines in (32, 48):
         chain = list(load_pipeline("unguided", {"acs.max_lines": n_lines}).items())
-        reconstruct(scan.path, pipeline=dict([*chain[:6], ("keep", keep(n_lines)), *chain[6:]]))
+        chain.insert([name for name, _ in chain].index("mean"), ("keep", keep(n_lines)))
+        reconstruct(scan.path, pipeline=dict(chain))
     assert (maps[32] - maps[48]).abs().max() > 0.01

@@ -1,5 +1,7 @@
 """Receive shading, from the prescan's lines to the delivered image."""
 
+import os
+import time
 from dataclasses import replace
 from functools import cache, partial
 
@@ -219,7 +221,7 @@ def test_a_new_prescan_deletes_those_over_a_week_old(tmp_path):
     for days in (6, 8):
         (path := folder / f"{days}.safetensors").touch()
         os.utime(path, (time.time() - days * 86400,) * 2)
-    replay(tmp_path, adjustment(), naming(SCAN))
+    replay(tmp_path, adjustment(), naming(shaded(SLICES)))
     assert [(folder / f"{days}.safetensors").exists() for days in (6, 8)] == [True, False]
 
 
