@@ -27,6 +27,7 @@ BUILT_IN = {
     "MeanSubtraction": "mean_subtraction",
     "LggsReconstruction": "lggs_reconstruction",
     "CompressedSensing": "compressed_sensing",
+    "Change": "change",
     "ImageCheck": "image_check",
     "SlabJoining": "slab_joining",
     "PriorArchive": "prior_archive",

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from gadgets.scan.findings import Finding, is_suspect, labelled, warnings_of
+from prior_store.labels import CHANGE, NOTICES
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -227,6 +228,9 @@ class Fit:
     residual: Tensor
     """(plane, row, column): |y − E x|² over the noise variance, summed over the coils, for this part."""
 
+    prior: RegisteredPrior | None = None
+    """That guided the whole volume."""
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Slices:
@@ -291,9 +295,18 @@ class Image:
         return is_suspect(self.findings)
 
     @property
+    def is_signed(self) -> bool:
+        return self.series == CHANGE
+
+    @property
+    def notices(self) -> list[str]:
+        """The warnings, and what a reader must know about this series."""
+        return [*labelled(self.findings), *NOTICES.get(self.series, ())]
+
+    @property
     def comment(self) -> str:
         """Warnings come first, because viewers show only the start of a comment."""
-        return ". ".join([*labelled(self.findings), self.provenance.summary()])
+        return ". ".join([*self.notices, self.provenance.summary()])
 
 
 def recast(item: object, kind: type[Item], **values: Any) -> Item:

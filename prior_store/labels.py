@@ -8,6 +8,18 @@ from lggs_core.errors import LggsError
 
 GUIDED, EXTRA, SUSPECT = "PRIOR_GUIDED", "EXTRA", "SUSPECT"
 
+PRIOR, CHANGE = "prior", "change"
+"""Two extra series. The second is signed, and a share of the tissue's intensity."""
+
+CHANGE_WINDOW = 0.5
+"""The change that is shown as white; its negative is black."""
+
+NOTICES = {
+    PRIOR: ("The earlier exam, not this one", "It is registered and matched, and black where it ends"),
+    CHANGE: ("A subtraction image, and no diagnosis", "Bright is brighter now; hatched was not compared"),
+}
+_TITLES = {PRIOR: "prior (earlier exam)", CHANGE: "change (subtraction)"}
+
 IS_SUSPECT = f"lggs marked it as {SUSPECT}, so it may be wrong"
 IS_EXTRA = "it is an extra series of lggs, not the reconstruction itself"
 
@@ -16,7 +28,7 @@ _UNFIT_TYPES = {
     "it is not a magnitude image": "P|PHASE|R|REAL|I|IMAGINARY",
     "it is a localiser": "LOCALIZER",
     "it is a mosaic": "MOSAIC",
-    "it is a projection or a calculated map": r"MIP|MNIP|PROJECTION|E?ADC|FA|SUB(TRACTION)?|\w*MAP",
+    "it is a projection or a calculated map": r"MIP|MNIP|PROJECTION|E?ADC|FA|SUB(TRACT(ION)?)?|\w*MAP",
 }
 
 
@@ -28,14 +40,19 @@ class Labels:
     is_guided: bool = False
     is_suspect: bool = False
 
+    @property
+    def title(self) -> str:
+        return _TITLES.get(self.series, self.series)
+
     def image_type(self) -> list[str]:
         marks = {GUIDED: self.is_guided, EXTRA: self.series != "image", SUSPECT: self.is_suspect}
-        return ["DERIVED", "PRIMARY", "OTHER", *(mark for mark, applies in marks.items() if applies)]
+        kind = "MODULUS SUBTRACT" if self.series == CHANGE else "OTHER"
+        return ["DERIVED", "PRIMARY", kind, *(mark for mark, applies in marks.items() if applies)]
 
     def description(self, protocol: str | None) -> str:
         """The gravest word comes first, since a series list shows only the start."""
         words = [SUSPECT] * self.is_suspect + ["LGGS"] + ["prior-guided"] * self.is_guided
-        words += [self.series] * (self.series != "image")
+        words += [self.title] * (self.series != "image")
         return shortened(" ".join([*words, protocol or ""]).replace("\\", "/"), 64)
 
 

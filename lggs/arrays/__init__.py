@@ -78,7 +78,8 @@ def reconstruct_array(
         context.report.warn("check that the prior has the image's axes, directions and voxel size", "prior")
     # Zeros at the edges made a smaller matrix, on which a unitary transform gives a brighter image.
     gain = math.sqrt(math.prod(images[0].geometry.grid.shape) / math.prod(scan.grid.shape))
-    series = {each.series: each.pixels * (1 if each.series == "reliance" else gain) for each in images}
+    shares = ("reliance", "change")
+    series = {each.series: each.pixels * (1 if each.series in shares else gain) for each in images}
     return ArrayResult(series.pop("image"), context.report, series)
 
 

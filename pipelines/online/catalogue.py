@@ -26,7 +26,7 @@ HARMLESS = (
 )
 """They change only the sender's own result, cannot mirror it, and have a bounded cost."""
 
-_GUARDED_ENDINGS = (".memory_limit_gb", "PriorLookup.exam", "_series")
+_GUARDED_ENDINGS = (".memory_limit_gb", "PriorLookup.exam", "series")
 _PEER = "the config"
 
 

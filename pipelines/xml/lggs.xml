@@ -28,6 +28,7 @@
         <gadget><name>registration</name><classname>PriorRegistration</classname></gadget>
         <gadget><name>mean</name><classname>MeanSubtraction</classname></gadget>
         <gadget><name>network</name><classname>LggsReconstruction</classname></gadget>
+        <gadget><name>change</name><classname>Change</classname></gadget>
         <gadget><name>check</name><classname>ImageCheck</classname></gadget>
         <gadget><name>slabs</name><classname>SlabJoining</classname></gadget>
         <gadget><name>archive</name><classname>PriorArchive</classname></gadget>
