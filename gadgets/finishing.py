@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gadgets.items import NO_PRIOR, Fit, Geometry, Measurement, Reconstruction
+from gadgets.items import NO_PRIOR, Fit, Geometry, Measurement, Reconstruction, RegisteredPrior
 from gadgets.scan.report import PriorUse, Provenance
 from lggs_core.errors import LggsError
 from lggs_core.inference import Solution
-from lggs_core.kspace import to_volume
+from lggs_core.kspace import to_planes, to_volume
 from lggs_core.partial_fourier import complete, complete_planes
 from lggs_core.regrid import to_recon_grid
 from lggs_core.volume import Volume
@@ -26,6 +26,7 @@ def finish(
     blurred: Tensor,
     *,
     is_completed: bool,
+    prior: RegisteredPrior | None = None,
 ) -> Iterator[Reconstruction]:
     """Consecutive batches of planes as the slices that the scan asked for.
 
@@ -48,7 +49,7 @@ def finish(
             provenance=provenance,
             first_slice=first_slice,
             full_scale=top,
-            fit=None if residual is None else Fit(measurement=measurement, residual=residual),
+            fit=None if residual is None else Fit(measurement=measurement, residual=residual, prior=prior),
         )
         first_slice += len(volume.data)
 
@@ -71,6 +72,14 @@ def on_recon_grid(planes: Tensor, geometry: Geometry, first_slice: int = 0) -> V
         grid, recon_grid = (each.slices(first_slice, len(planes)) for each in (grid, recon_grid))
     image = to_volume(planes.to(torch.cfloat), geometry.is_3d)
     return Volume(to_recon_grid(image, grid, recon_grid), recon_grid)
+
+
+def prior_on_recon_grid(prior: RegisteredPrior, geometry: Geometry) -> tuple[Volume, Volume]:
+    """Its magnitude, and the bool mask of where it reaches."""
+    image, valid = (
+        on_recon_grid(to_planes(each, geometry.is_3d), geometry) for each in (prior.image, prior.valid)
+    )
+    return Volume(image.data.abs(), image.grid), Volume(valid.data.real > 0.5, valid.grid)
 
 
 def _check_finite(values: Tensor) -> None:

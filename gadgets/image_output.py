@@ -8,6 +8,7 @@ import numpy as np
 
 from gadgets.items import ExtraSeries, Image, Reconstruction
 from gadgets.scan.context import Context
+from prior_store.labels import CHANGE
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -27,15 +28,16 @@ class ImageOutput:
                     context.report.volumes.append(item.provenance)
                 item = self._image(item, "image", self.pixels == "complex", context)
             elif isinstance(item, ExtraSeries):
-                item = self._image(item, item.name, False, context)
+                item = self._image(item, item.name, item.name == CHANGE, context)
             yield item
 
     def _image(
-        self, item: Reconstruction | ExtraSeries, series: str, is_complex: bool, context: Context
+        self, item: Reconstruction | ExtraSeries, series: str, keeps_phase: bool, context: Context
     ) -> Image:
+        """The phase of a real volume is its sign."""
         data = item.volume.data.numpy(force=True)
         return Image(
-            pixels=np.ascontiguousarray(data if is_complex else abs(data)),
+            pixels=np.ascontiguousarray(data if keeps_phase else abs(data)),
             grid=item.volume.grid,
             first_slice=item.first_slice,
             full_scale=item.full_scale or float(abs(data).max()) or 1,

@@ -110,7 +110,8 @@ class LggsReconstruction:
                 solved.append(solution._replace(residual=None))
             return solution
 
-        yield from finish(map(kept, solutions), measurement, provenance, blurred, is_completed=True)
+        solutions = map(kept, solutions)
+        yield from finish(solutions, measurement, provenance, blurred, is_completed=True, prior=item.prior)
         if item.prior:
             yield from self._extra_series(item, solved, provenance, context)
 
