@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -19,7 +20,7 @@ from gadgets.scan.findings import SUSPECT, Finding
 from gadgets.scan.header import Header
 from gadgets.scan.report import PriorUse, Provenance
 from lggs_core.geometry import Grid
-from prior_store.labels import Labels
+from prior_store.labels import CHANGE_WINDOW, Labels
 
 DEFAULT_BITS = 12
 MAX_BRIGHTENING = 1.25
@@ -88,6 +89,7 @@ def as_messages(
 ) -> Iterator[ismrmrd.Image]:
     """With `n_bits`, magnitudes become uint16 below 2**n_bits, on one scale for a whole series.
 
+    A signed series has its zero in the middle of that range.
     Clients append a series to one array, so a series never mixes shapes or kinds of image.
     """
     current: dict[tuple[object, ...], _Series] = {}
@@ -101,21 +103,29 @@ def as_messages(
         for z, pixels in enumerate(image.pixels):
             series.n_images += 1
             if top:
-                pixels, shown = _as_integers(pixels, top, series.full_scale, meta)
+                pixels, shown = _as_integers(pixels, top, series.full_scale, image.is_signed, meta)
             else:
-                shown = meta | _window(pixels, image.full_scale)
+                shown = meta | (
+                    _about(0, CHANGE_WINDOW) if image.is_signed else _window(pixels, image.full_scale)
+                )
             message = _slice(image, z, pixels, series)
             message.meta = shown
             yield message
 
 
-def _as_integers(pixels: np.ndarray, top: int, full_scale: float, meta: Meta) -> tuple[np.ndarray, Meta]:
-    levels = np.rint(pixels * (top / full_scale))
-    meta = meta | {"LGGS_IntensityPerLevel": f"{full_scale / top:.9g}"}
-    if n_clipped := np.count_nonzero(levels > top):
+def _as_integers(
+    pixels: np.ndarray, top: int, full_scale: float, is_signed: bool, meta: Meta
+) -> tuple[np.ndarray, Meta]:
+    zero = (top + 1) // 2 * is_signed
+    gain = (top - zero) / full_scale
+    levels = np.rint(pixels * gain) + zero
+    meta = meta | {"LGGS_IntensityPerLevel": f"{1 / gain:.9g}", "LGGS_ZeroLevel": f"{zero}"}
+    if n_clipped := np.count_nonzero((levels < 0) | (levels > top)):
         meta["ImageComments"] = f"WARNING: {n_clipped} pixels are clipped at {top}. {meta['ImageComments']}"
     integers = levels.clip(0, top).astype(np.uint16)
-    return integers, meta | _window(integers, top)
+    return integers, meta | (
+        _about(zero, math.ceil(CHANGE_WINDOW * gain)) if zero else _window(integers, top)
+    )
 
 
 def _window(pixels: np.ndarray, full_scale: float) -> Meta:
@@ -123,7 +133,11 @@ def _window(pixels: np.ndarray, full_scale: float) -> Meta:
     white = max(float(np.percentile(np.abs(pixels), 99.5)), full_scale / 10)
     if pixels.dtype == np.uint16:
         white = 2 * round(white / 2)  # scanners read both values as integers
-    return {"WindowCenter": f"{white / 2:.6g}", "WindowWidth": f"{white:.6g}"}
+    return _about(white / 2, white / 2)
+
+
+def _about(centre: float, half_width: float) -> Meta:
+    return {"WindowCenter": f"{centre:.6g}", "WindowWidth": f"{2 * half_width:.6g}"}
 
 
 def _slice(image: Image, z: int, pixels: np.ndarray, series: _Series) -> ismrmrd.Image:
@@ -132,6 +146,7 @@ def _slice(image: Image, z: int, pixels: np.ndarray, series: _Series) -> ismrmrd
     _, rows, columns = grid.shape
     _, row_mm, column_mm = grid.spacing_mm
     slice_dir, phase_dir, read_dir = grid.directions
+    real_type = ismrmrd.IMTYPE_REAL if image.is_signed else ismrmrd.IMTYPE_MAGNITUDE
     fields = {name: geometry.centre_header[name] for name in _COPIED} | {
         "position": grid.position_mm([z, rows // 2, columns // 2]),
         "read_dir": read_dir,
@@ -140,7 +155,7 @@ def _slice(image: Image, z: int, pixels: np.ndarray, series: _Series) -> ismrmrd
         "field_of_view": [columns * column_mm, rows * row_mm, geometry.slice_thickness_mm],
         "slice": image.first_slice + z,
         **{name: getattr(geometry.counters, name) for name in ("repetition", "contrast", "phase", "set")},
-        "image_type": ismrmrd.IMTYPE_COMPLEX if np.iscomplexobj(image.pixels) else ismrmrd.IMTYPE_MAGNITUDE,
+        "image_type": ismrmrd.IMTYPE_COMPLEX if np.iscomplexobj(image.pixels) else real_type,
         "image_series_index": series.number,
         "image_index": series.n_images,
     }
@@ -192,7 +207,8 @@ def as_volume(slices: list[ismrmrd.Image]) -> Image:
     if pixels.shape != grid.shape or [each.slice for each in slices] != list(range(len(slices))):
         raise ValueError("slices are missing")
     if pixels.dtype == np.uint16:
-        pixels = pixels * np.float32(last.meta["LGGS_IntensityPerLevel"])
+        zero = np.float32(last.meta.get("LGGS_ZeroLevel", 0))  # an earlier release sends none
+        pixels = (pixels - zero) * np.float32(last.meta["LGGS_IntensityPerLevel"])
     counters = Counters(last.repetition, last.contrast, last.phase, last.set, about["stack"])
     is_3d, thickness_mm = about["is_3d"], last.field_of_view[2]
     geometry = Geometry.of_image(grid, is_3d=is_3d, slice_thickness_mm=thickness_mm, counters=counters)

@@ -1,4 +1,4 @@
-"""NIfTI magnitudes with a true affine."""
+"""NIfTI images with a true affine."""
 
 import glob
 import gzip
@@ -20,6 +20,7 @@ from gadgets.scan.findings import SUSPECT
 from lggs_core.errors import LggsError
 from lggs_core.nifti import make_nifti, notes_of
 from pipelines.outputs import suffix_of
+from prior_store.labels import CHANGE_WINDOW, Labels
 from prior_store.origin import Origin
 
 _UNREADABLE = (ImageFileError, HeaderDataError, WrapStructError, OSError, EOFError)
@@ -112,5 +113,9 @@ def _nifti(group: list[Image], tag: str, context: Context) -> nib.Nifti1Image:
     nifti = make_nifti(pixels, info.grid, origin.text(), json.dumps({"lggs": notes}))
     guidance = "prior-guided" if any(image.provenance.prior for image in group) else "unguided"
     mark = f"{SUSPECT} " * first.is_suspect
-    nifti.header["descrip"] = f"{mark}lggs {first.series}, {guidance}; research use only".encode()
+    title, use = Labels(series=first.series).title, "research use only"
+    if first.is_signed:
+        nifti.header["cal_min"], nifti.header["cal_max"] = -CHANGE_WINDOW, CHANGE_WINDOW
+        use = "research only, no diagnosis"
+    nifti.header["descrip"] = f"{mark}lggs {title}, {guidance}; {use}".encode()
     return nifti

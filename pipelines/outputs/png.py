@@ -11,7 +11,8 @@ from PIL.Image import open as open_picture
 
 from gadgets.items import Image
 from gadgets.scan.context import Context
-from gadgets.scan.findings import SUSPECT, labelled
+from gadgets.scan.findings import SUSPECT
+from prior_store.labels import CHANGE_WINDOW
 from prior_store.upright import side, upright
 
 MAX_SLICES, MAX_VOLUMES = 24, 8
@@ -30,7 +31,8 @@ def write(images: list[Image], temporary: Path, path: Path, context: Context) ->
     figure = Figure(figsize=(width, sum(heights)), facecolor="black", layout="constrained")
     rows = figure.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0]
     for axes, image, (sheet, aspect, (left, bottom)) in zip(rows, images, panels, strict=False):
-        axes.imshow(sheet, cmap="gray", vmin=0, vmax=np.percentile(sheet, 99.7) or 1, aspect=aspect)
+        white = CHANGE_WINDOW if image.is_signed else np.percentile(sheet, 99.7) or 1
+        axes.imshow(sheet, cmap="gray", vmin=-white * image.is_signed, vmax=white, aspect=aspect)
         axes.set(xticks=[], yticks=[])
         axes.set_ylabel(left, color="white", rotation=0, labelpad=8)
         axes.set_xlabel(bottom, color="white")
@@ -59,7 +61,7 @@ def source_of(path: Path) -> str | None:
 
 def _panel(image: Image, most: int) -> tuple[np.ndarray, float, tuple[str, str]]:
     """A sheet of evenly chosen slices, its pixels' aspect, and the patient's sides at its left and foot."""
-    pixels, grid = upright(np.abs(image.pixels), image.grid)
+    pixels, grid = upright(image.pixels if image.is_signed else np.abs(image.pixels), image.grid)
     n_slices = min(len(pixels), most)
     chosen = pixels[((np.arange(n_slices) + 0.5) * len(pixels) / n_slices).astype(int)]
     n_columns = min(n_slices, math.ceil(math.sqrt(1.5 * n_slices)))
@@ -72,4 +74,4 @@ def _panel(image: Image, most: int) -> tuple[np.ndarray, float, tuple[str, str]]
 def _caption(image: Image) -> list[str]:
     counters = [f"{name} {value}" for name, value in vars(image.geometry.counters).items() if value]
     title = f"{', '.join([image.series, *counters])}: {image.provenance.summary()}"
-    return [title, *labelled(image.findings)]
+    return [title, *image.notices]

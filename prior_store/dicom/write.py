@@ -16,11 +16,12 @@ from pydicom.valuerep import format_number_as_ds, validate_value
 from lggs_core.geometry import Grid
 from prior_store.contrast import has_inversion
 from prior_store.exam import Exam, ExamInfo
-from prior_store.labels import Labels, shortened
+from prior_store.labels import CHANGE, CHANGE_WINDOW, Labels, shortened
 from prior_store.origin import Origin
 from prior_store.upright import slice_normal, upright
 
 _BRIGHTEST = 2**15 - 1  # some viewers read all pixels as signed
+_PER_MILLE = 1e-3
 _SCANNING_SEQUENCES = {"gradient echo": "GR", "spin echo": "SE", "echo planar": "EP", None: "RM"}
 _REQUIRED_EVEN_IF_EMPTY = (
     *("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "PatientPosition", "StudyID"),
@@ -51,9 +52,7 @@ def write_series(exam: Exam, folder: Path, series: Series) -> None:
     """Write the magnitude of a complex image, or a real image as it is, with one scale for all slices."""
     image, grid = upright(np.abs(exam.image) if np.iscomplexobj(exam.image) else exam.image, exam.grid)
     image = np.nan_to_num(image.astype(float), posinf=0, neginf=0)
-    offset = min(0.0, image.min())
-    slope = (image.max() - offset) / _BRIGHTEST or 1.0
-    pixels = np.round((image - offset) / slope).astype("<u2")
+    pixels, display = (_per_mille if series.name == CHANGE else _full_range)(image)
 
     common = _dataset(
         **dict.fromkeys(_REQUIRED_EVEN_IF_EMPTY, "")
@@ -62,7 +61,7 @@ def write_series(exam: Exam, folder: Path, series: Series) -> None:
         | series.attributes,
         **_sequence(exam.info),
         **_geometry(grid, exam.info),
-        **_display(pixels, slope, offset),
+        **display,
     )
     common.file_meta = FileMetaDataset()
     common.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
@@ -132,15 +131,30 @@ def _geometry(grid: Grid, info: ExamInfo) -> dict[str, object]:
     }
 
 
-def _display(pixels: np.ndarray, slope: float, offset: float) -> dict[str, object]:
+def _full_range(image: np.ndarray) -> tuple[np.ndarray, dict[str, object]]:
+    offset = min(0.0, image.min())
+    slope = (image.max() - offset) / _BRIGHTEST or 1.0
+    pixels = np.round((image - offset) / slope).astype("<u2")
+    return pixels, _display(0, max(2, round(np.percentile(pixels, 99.8))), slope, offset)
+
+
+def _per_mille(shares: np.ndarray) -> tuple[np.ndarray, dict[str, object]]:
+    """Signed, and in one unit for all exams, since few viewers apply a mapping to what they show of MR."""
+    pixels = np.round(shares / _PER_MILLE).clip(-_BRIGHTEST, _BRIGHTEST).astype("<i2")
+    white = round(CHANGE_WINDOW / _PER_MILLE)
+    return pixels, _display(-white, white, _PER_MILLE, 0)
+
+
+def _display(black: int, white: int, slope: float, offset: float) -> dict[str, object]:
     """The window, and the way back from the stored integers to the image's own scale."""
-    width = max(2, round(np.percentile(pixels, 99.8)))
+    kind, darkest = ("SS", -_BRIGHTEST) if black < 0 else ("US", 0)
     unit = _dataset(CodeValue="1", CodingSchemeDesignator="UCUM", CodeMeaning="no units")
     mapping = _dataset(LUTLabel="LGGS", LUTExplanation="Original scale", MeasurementUnitsCodeSequence=[unit])
-    mapping.add_new("RealWorldValueFirstValueMapped", "US", 0)
-    mapping.add_new("RealWorldValueLastValueMapped", "US", _BRIGHTEST)
+    mapping.add_new("RealWorldValueFirstValueMapped", kind, darkest)
+    mapping.add_new("RealWorldValueLastValueMapped", kind, _BRIGHTEST)
     mapping.RealWorldValueSlope, mapping.RealWorldValueIntercept = float(slope), float(offset)
-    return {"WindowCenter": width // 2, "WindowWidth": width, "RealWorldValueMappingSequence": [mapping]}
+    window = {"WindowCenter": (black + white) // 2, "WindowWidth": white - black}
+    return {**window, "RealWorldValueMappingSequence": [mapping]}
 
 
 def _dataset(**attributes: object) -> Dataset:
