@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from gadgets import Gadget
-from gadgets.finishing import on_recon_grid
+from gadgets.finishing import prior_on_recon_grid
 from gadgets.items import Calibrated, Centred, Counters, Encoded, ExtraSeries, Image, Measurement
 from gadgets.lggs_reconstruction import LggsReconstruction
 from gadgets.scan.context import Context
@@ -19,7 +19,6 @@ from gadgets.scan.report import Report
 from gadgets.shading_correction import IN_IMAGE_UNITS
 from lggs_core.fourier import centre
 from lggs_core.geometry import Grid
-from lggs_core.kspace import to_planes
 from lggs_core.regrid import join_slabs
 from lggs_core.shading.gain import with_gain
 from lggs_core.volume import Volume
@@ -117,14 +116,8 @@ class Evidence:
                 self.samplings[measurement.geometry.counters] = sampling_of(measurement, item.acs.shape[2:])
             case Encoded() if item.prior and not isinstance(item, Centred):
                 geometry = item.measurement.geometry
-                prior, reach = (
-                    on_recon_grid(to_planes(each, geometry.is_3d), geometry)
-                    for each in (item.prior.image, item.prior.valid)
-                )
-                self._layers[geometry.counters] = {
-                    "prior": Volume(prior.data.abs(), prior.grid),
-                    "reach": Volume(reach.data.real > 0.5, reach.grid),
-                }
+                prior, reach = prior_on_recon_grid(item.prior, geometry)
+                self._layers[geometry.counters] = {"prior": prior, "reach": reach}
             case ExtraSeries() if is_networks and item.name in MAPS:
                 signed = Volume(item.volume.data.real.clone(), item.volume.grid)
                 self._layers[item.geometry.counters][item.name] = signed

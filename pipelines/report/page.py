@@ -63,7 +63,9 @@ def _titles(volumes: list[dict[str, int]]) -> list[str]:
 def _layers(image: Image, images: list[Image], evidence: Evidence) -> dict[str, np.ndarray]:
     """(z, y, x) each: the image, its other series, and what the page adds."""
     beside = {
-        "image" if other is image else f"series {other.series}": np.abs(other.pixels)
+        "image" if other is image else f"series {other.series}": (
+            other.pixels if other.is_signed else np.abs(other.pixels)
+        )
         for other in images
         if other.geometry.counters == image.geometry.counters
         and other.series not in MAPS

@@ -24,8 +24,10 @@ def as_bytes(layers: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     image = layers["image"]
     white = _white(image)
     scaled = {name: layer / _white(layer) for name, layer in layers.items()}
-    if "series unguided" in layers:
-        scaled["series unguided"] = layers["series unguided"] / white
+    for name in layers.keys() & {"series unguided", "series prior"}:
+        scaled[name] = layers[name] / white
+    if "series change" in layers:
+        scaled["series change"] = (128 + 127 * layers["series change"] / CHANGE_RANGE) / 255
     if "prior" in layers:
         reach = scaled["reach"] = layers["reach"] > 0.5
         # Equal means where both exist, since the scanner's gain differs between visits.

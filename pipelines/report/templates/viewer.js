@@ -18,6 +18,7 @@ const RAMPS = new Map([
   ["reliance", ramp([0, 0, 4], [66, 10, 104], [147, 38, 103], [221, 81, 58], [252, 165, 10], [252, 255, 164])],
   ["disagreement", ramp([170, 235, 255], [30, 120, 240], [0, 0, 0], [235, 60, 30], [255, 235, 130])],
 ]);
+RAMPS.set("series change", RAMPS.get("disagreement"));
 const ZOOM = 3, NO_SIGNAL = 30;
 const MASK_COLOURS = [[14, 17, 22], [245, 185, 79], [132, 144, 162], [98, 184, 245]];
 
@@ -46,7 +47,7 @@ function colouring(name) {
   const colours = RAMPS.get(name);
   if (name === "reliance") return (i) => colours[own[i]].map((value) => value * Math.min(1, image[i] / NO_SIGNAL));
   if (name === "overlay") return (i) => [gain * prior[i], gain * image[i], gain * prior[i]];
-  if (name === "disagreement") {
+  if (colours) {
     return (i) => { // over a dim image, to show where it is
       const under = 0.3 * gain * image[i] * Math.max(0, 1 - Math.abs(own[i] - 128) / 64);
       return colours[own[i]].map((value) => value + under);
@@ -61,7 +62,7 @@ function draw() {
   for (const figure of $$("[data-layer]", viewer)) {
     const showsPrior = isSwapped && figure.dataset.layer === "image" && layers.has("prior");
     const name = showsPrior ? "prior" : figure.dataset.layer, colourOf = colouring(name);
-    const needsPrior = reach && (name === "prior" || name === "overlay" || RAMPS.has(name));
+    const needsPrior = reach && (name === "prior" || name === "series prior" || name === "overlay" || RAMPS.has(name));
     paint($(".picture canvas", figure), rows, columns, (row, column) => {
       const i = first + row * perRow + column * perColumn;
       if (needsPrior && !reach[i]) return (row + column) % 8 < 2 ? [38, 52, 76] : [16, 22, 32];
