@@ -49,7 +49,8 @@ def _with_image_check(entries: list[Entry]) -> list[Entry]:
     solvers = [n for n, name in enumerate(classes, 1) if name in ("LggsReconstruction", "CompressedSensing")]
     if solvers and "ImageCheck" not in classes:
         name = "(check)" if "check" in names else "check"
-        entries.insert(solvers[-1], Entry(name, "ImageCheck", entries[solvers[-1] - 1].place))
+        at = solvers[-1] + (classes[solvers[-1] :][:1] == ["Change"])  # that needs the fit first
+        entries.insert(at, Entry(name, "ImageCheck", entries[solvers[-1] - 1].place))
     return entries
 
 
