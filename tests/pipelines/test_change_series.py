@@ -116,7 +116,9 @@ def test_other_programs_accept_the_dicom(images, tmp_path):
 
 def test_a_chain_that_would_lose_the_prior_is_refused(tmp_path):
     lines = SHIPPED["lggs"].read_text().splitlines()
-    (tmp_path / "own.xml").write_text("\n".join(line for line in lines if "ImageCheck" not in line))
+    at = next(n for n, line in enumerate(lines) if "Change" in line)
+    lines[at : at + 2] = lines[at + 1], lines[at]
+    (tmp_path / "own.xml").write_text("\n".join(lines))
     with pytest.raises(LggsError, match="list ImageCheck after it"):
         load_pipeline(tmp_path / "own.xml", ON)
 
