@@ -88,6 +88,9 @@ def test_recon_and_report(reader):
     reader.follow("report")
     assert "Registered prior" in Path("july.html").read_text("utf-8")
 
+    reader.follow("change")
+    assert pixels("july_change.nii.gz").max() > 0.2
+
     reader.follow("checks")
     assert json.loads(Path("july.json").read_text("utf-8"))["is_suspect"] is False
 
@@ -223,7 +226,7 @@ def test_registration(reader):
 
 
 WITH_A_TEST = {"README", "recon", "report", "checks", "store", "scans", "pipelines", "cohorts", "evaluation"}
-WITH_A_TEST |= {"training", "online", "dicom", "registration"}
+WITH_A_TEST |= {"training", "online", "dicom", "registration", "change"}
 
 
 @pytest.mark.parametrize("page", sorted(PAGES.keys() - WITH_A_TEST))
