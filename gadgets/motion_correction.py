@@ -100,7 +100,7 @@ def _reported(item: Encoded, result: Corrected, context: Context) -> Encoded:
     turn = max(math.hypot(*pose.turn_deg) for pose in result.poses)
     sentence = f"the head moved by up to {shift:.1f} mm and {turn:.1f}°"
     if not result.has_central_shots:
-        cause = "most shots miss the centre of k-space"
+        cause = "the shots do not meet in a filled centre of k-space"
         context.report.warn(
             f"{sentence}, which was corrected only roughly, since {cause}", "motion", "severe"
         )

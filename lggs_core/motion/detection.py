@@ -15,7 +15,7 @@ N_LINES, N_COLUMNS = 128, 32
 N_PLANES = 8
 """Of a 3D scan."""
 
-N_STEPS = {True: 12, False: 40}
+N_STEPS = {True: 12, False: 30}
 """With and without calibration lines. What a solve leaves unfinished would look like misfit."""
 
 

@@ -13,8 +13,8 @@ from torch import Tensor
 from lggs_core.espirit import CALIBRATION_SIZE
 from lggs_core.fourier import fft, ifft, resize
 from lggs_core.motion.model import Estimate, Model, blurred
-from lggs_core.motion.poses import relative_to, velocities
-from lggs_core.motion.slab import Slab, axes
+from lggs_core.motion.poses import rates_of_change, relative_to
+from lggs_core.motion.slab import Slab, axes, radius
 
 LEVELS = {
     2: ((32, 32, 0.1), (32, 64, 0.01), (64, 64, 0.01), (128, 64, 0.003)),
@@ -42,20 +42,37 @@ GAIN_LINES = 8
 
 def estimate_motion(slab: Slab, start: Estimate, scout: Tensor | None) -> Estimate:
     """`scout` has the slab's shape. The central shot gets the pose zero."""
-    estimate, levels = start, LEVELS[len(slab.shape)]
-    for n_lines, n_samples, trust in levels[int(start.poses.any()) : 2 if slab.has_central_shots else None]:
-        coarse = slab.cropped(n_lines, n_samples)
-        for _ in range(MOST_ROUNDS):
-            before = relative_to(estimate.poses, slab.central_shot)
-            estimate = _improved(coarse, estimate, start.poses, scout, trust)
-            if not slab.has_central_shots:  # else leaving out single lines could explain any fault away
-                estimate = replace(estimate, weights=start.weights)
-            if (relative_to(estimate.poses, slab.central_shot) - before).square().mean().sqrt() < SETTLED:
-                break
+    estimate, (coarsest, *levels) = start, LEVELS[len(slab.shape)]
+    if start.poses.any():  # coil maps from the moved lines would lead even a good start astray
+        estimate = _still_block(slab, _still_block(slab, start))
+    else:
+        estimate = _settled(slab, coarsest, start, start, scout)
+    if slab.has_central_shots:  # the data alone then tell better than a scout from another day
+        levels, scout = levels[:1], None
+    for level in levels:
+        estimate = _settled(slab, level, estimate, start, scout)
+    return _still_block(slab, replace(estimate, poses=relative_to(estimate.poses, slab.central_shot)))
+
+
+def _settled(
+    slab: Slab, level: tuple[int, int, float], estimate: Estimate, start: Estimate, scout: Tensor | None
+) -> Estimate:
+    coarse = slab.cropped(*level[:2])
+    for _ in range(MOST_ROUNDS):
+        before = relative_to(estimate.poses, slab.central_shot)
+        estimate = _improved(coarse, estimate, start.poses, scout, level[2])
+        if not slab.has_central_shots:  # else leaving out single lines could explain any fault away
+            estimate = replace(estimate, weights=start.weights)
+        if (relative_to(estimate.poses, slab.central_shot) - before).square().mean().sqrt() < SETTLED:
+            break
+    return estimate
+
+
+def _still_block(slab: Slab, estimate: Estimate) -> Estimate:
+    """With the calibration block that its poses give."""
     coarse = slab.cropped(CALIBRATION_SIZE, CALIBRATION_SIZE)
-    estimate = replace(estimate, poses=relative_to(estimate.poses, slab.central_shot))
     model = Model(coarse, estimate)
-    image = model.solve(coarse.lines, DAMPING, 2 * N_STEPS)
+    image = model.solve(coarse.lines, DAMPING, N_STEPS)
     return _recalibrated(estimate, model, image, coarse.lines - model.operator.forward(image))
 
 
@@ -94,11 +111,8 @@ class _PoseStep:
         spectrum = fft(image, slab.dims)
         waves = (2j * torch.pi * step / len(step) for step in axes(slab.shape))
         slopes = [ifft(spectrum * wave, slab.dims) for wave in waves]
-        changes = (
-            -sum(v * slope for v, slope in zip(velocity, slopes, strict=True))
-            for velocity in velocities(slab.shape, slab.spacing_mm)
-        )
-        self._jacobian = _real(torch.stack([*map(model.operator.forward, changes)], 1), 2)
+        columns = [model.operator.forward(-change) for change in rates_of_change(slopes, slab.spacing_mm)]
+        self._jacobian = _real(torch.stack(columns, 1), 2)
         self._shot, self._weights, self._poses = slab.shot, model.weights, poses
         blocks = self._by_shot(self._weights * self._jacobian @ self._jacobian.mT)
         # A head mostly rests, and then moves at once: total variation, by reweighted squares.
@@ -148,7 +162,7 @@ def _matched(scout: Tensor, image: Tensor) -> Tensor:
 
 def _envelope(image: Tensor) -> Tensor:
     """The root mean square of its spectrum, ring by ring."""
-    ring = sum(step**2 for step in axes(image.shape)).sqrt().long()
+    ring = radius(image.shape).long()
     power = fft(image, tuple(range(image.ndim))).abs().square()
     return (ring.flatten().bincount(power.flatten()) / ring.flatten().bincount()).sqrt()[ring]
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Literal
 
 import torch
@@ -11,14 +12,15 @@ from torch import Tensor
 from lggs_core.calibration import estimate_maps
 from lggs_core.fourier import fft, hann, ifft, resize
 from lggs_core.motion.operator import MovedOperator, coil_mixing
-from lggs_core.motion.slab import Slab, axes, broadcast
+from lggs_core.motion.slab import Slab, broadcast, radius
 from lggs_core.normalisation import intensity_scale
 from lggs_core.sense import conjugate_gradients
 
 AIR = 0.05
 """How bright air may become, relative to tissue."""
 
-SLOPE = -0.2
+KNEE, SLOPE = 12, -0.2
+"""Of the spectrum. A head's true slope is steeper, but would converge too slowly."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -47,10 +49,10 @@ class Model:
         self.slab, acs = slab, estimate.acs
         planes = ifft(resize(acs, slab.shape[-1:]), (-1,)).movedim(-1, 0) if slab.is_3d else acs[None]
         self.maps = slab.upsampled(estimate_maps(planes, 1, 0.02, estimate.n_sets, acs.device))
-        outline = sum(blurred(coil, slab.shape).abs().square() for coil in acs).sqrt()
+        outline = reduce(torch.hypot, (blurred(coil, slab.shape).abs() for coil in acs))
         tissue = (2 * outline / (intensity_scale(outline) or 1)).clamp_max(1) ** 1.5
         self._outline = tissue.clamp_min(AIR)
-        self._spectrum = (1 + sum(step**2 for step in axes(slab.shape)) / 144) ** SLOPE
+        self._spectrum = (1 + (radius(slab.shape) / KNEE) ** 2) ** SLOPE
         self.weights = estimate.weights[slab.shot, None, None]
         mixing = coil_mixing(self.maps[:, 0], tissue, slab.spacing_mm)
         self.operator = MovedOperator(slab, self.maps, estimate.poses, mixing)

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lggs_core.motion.poses import matrices, velocities
+from lggs_core.motion.poses import matrices, rates_of_change
 from lggs_core.motion.slab import Slab
 
 ACCURACY = 1e-3
@@ -66,8 +66,7 @@ def coil_mixing(maps: Tensor, tissue: Tensor, spacing_mm: Tensor) -> Tensor:
     gram = weighted @ weighted.mH
     gram += (RIDGE * gram.trace() + 1e-12) * torch.eye(len(maps))
     mixing = []
-    for velocity in velocities(maps.shape[1:], spacing_mm):
-        change = sum(v * slope for v, slope in zip(velocity, slopes, strict=True))
-        change = change - maps * (maps.conj() * change).sum(0)
+    for change in rates_of_change(slopes, spacing_mm):
+        change -= maps * (maps.conj() * change).sum(0)
         mixing.append(torch.linalg.solve(gram, (change * tissue).flatten(1) @ weighted.mH, left=False))
     return torch.stack(mixing)

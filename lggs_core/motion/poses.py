@@ -5,6 +5,7 @@ a turn in degrees about z (and about y and x). It takes a point of the head to w
 """
 
 import math
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 import torch
@@ -32,22 +33,20 @@ def relative_to(poses: Tensor, shot: int) -> Tensor:
     """`poses` (shot, parameter) of the head as it lay for `shot`, whose own pose is then zero."""
     moves, basis = matrices(poses), _generators_of(poses).flatten(1)
     step = moves @ moves[shot].inverse() - torch.eye(moves.shape[-1])
-    logarithm = sum(
-        (-step).matrix_power(n) / -n for n in range(1, 9)
-    )  # a head turns by far less than a radian
+    # A head turns by far less than a radian, so the series converges at once.
+    logarithm = torch.stack([(-step).matrix_power(n) / -n for n in range(1, 9)]).sum(0)
     return logarithm.flatten(1) @ basis.T / basis.square().sum(1)
 
 
-def velocities(shape: tuple[int, ...], spacing_mm: Tensor) -> list[list[Tensor]]:
-    """For each parameter and axis, how many voxels it moves the points of a grid; broadcasts to `shape`."""
-    point = [*(step * mm for step, mm in zip(axes(shape), spacing_mm, strict=True)), torch.ones(())]
-    return [
-        [
-            sum((rate * at for rate, at in zip(row, point, strict=True) if rate), torch.zeros(())) / mm
-            for row, mm in zip(generator[:-1], spacing_mm, strict=True)
-        ]
-        for generator in generators(len(shape))
-    ]
+def rates_of_change(slopes: Sequence[Tensor], spacing_mm: Tensor) -> Iterator[Tensor]:
+    """∂f(T r)/∂θ for each parameter θ, from the `slopes` (..., *shape) of f along each axis, per voxel."""
+    steps = axes(slopes[0].shape[-len(slopes) :])
+    point = [*(step * mm for step, mm in zip(steps, spacing_mm, strict=True)), torch.ones(())]
+    for generator in generators(len(slopes)):
+        change = torch.zeros_like(slopes[0])
+        for axis, source in generator.nonzero().tolist():
+            change += generator[axis, source] / spacing_mm[axis] * point[source] * slopes[axis]
+        yield change
 
 
 def _generators_of(poses: Tensor) -> Tensor:

@@ -105,12 +105,21 @@ class MovedScan:
 
     def _slab(self, n: int) -> tuple[Slab, Estimate]:
         """With the estimate that the head was still."""
-        shots, spacing_mm = self._shots(n), torch.tensor(self.spacing_mm[int(not self.is_3d) :]).float()
-        kspace = self.kspace if self.is_3d else self.kspace.plane(n)
-        acs = fft(self.acs.movedim(0, -1), (-1,)) if self.is_3d else self.acs[n]
+        shots = self._shots(n)
+        if self.is_3d:
+            lines, acs = fft(self.kspace.samples.permute(2, 1, 0), (-1,)), fft(self.acs.movedim(0, -1), (-1,))
+        else:
+            lines, acs = self.kspace.dense(slice(n, n + 1))[0].transpose(0, 1)[shots >= 0], self.acs[n]
+        slab = Slab(
+            lines=lines * self.echo / self.noise_std,
+            echo=self.echo,
+            shots=shots,
+            spacing_mm=torch.tensor(self.spacing_mm[-1 - shots.ndim :]).float(),
+            has_centre=self.is_acs_own,
+        )
         acs = resize(acs, (min(CALIBRATION_SIZE, acs.shape[-1]),)) / self.noise_std
         n_shots = int(shots.max()) + 1
-        return Slab.of(kspace, self.noise_std, self.echo, shots, spacing_mm), Estimate(
+        return slab, Estimate(
             poses=torch.zeros(n_shots, 6 if self.is_3d else 3),
             weights=torch.ones(n_shots),
             acs=acs,

@@ -1,13 +1,14 @@
 """What moves as one: a slice of a 2D scan, or the whole of a 3D one."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Self
 
 import torch
 from torch import Tensor
 
 from lggs_core.espirit import CALIBRATION_SIZE, upsample_maps
-from lggs_core.fourier import fft, ifft, resize
+from lggs_core.fourier import ifft, resize
 from lggs_core.kspace import KSpace
 from lggs_core.misfit import MARGIN
 
@@ -26,15 +27,8 @@ class Slab:
     """(y,) or (z, y): the shot that measured each line, counted in time, or −1."""
 
     spacing_mm: Tensor
-
-    @classmethod
-    def of(cls, kspace: KSpace, noise_std: float, echo: Tensor, shots: Tensor, spacing_mm: Tensor) -> Self:
-        """From one plane of a 2D scan, or from all of a 3D one."""
-        if shots.ndim == 2:
-            lines = fft(kspace.samples.permute(2, 1, 0), (-1,)) * echo
-        else:
-            lines = kspace.dense()[0].transpose(0, 1)[shots >= 0]
-        return cls(lines=lines / noise_std, echo=echo, shots=shots, spacing_mm=spacing_mm)
+    has_centre: bool = True
+    """Whether its own lines fill the centre of k-space, unlike those of a scan with a separate reference."""
 
     @property
     def is_3d(self) -> bool:
@@ -61,12 +55,12 @@ class Slab:
 
     @property
     def has_central_shots(self) -> bool:
-        """Whether nine in ten lines are of shots that also cross the centre of k-space.
+        """Whether nine in ten lines are of shots that also cross a filled centre of k-space.
 
         Only there do lines lie close enough to hold each other's poses. The others rest on the scout.
         """
         central = resize(self.shots + 1, (CALIBRATION_SIZE,) * self.shots.ndim) - 1
-        return bool(torch.isin(self.shot, central).float().mean() >= 0.9)
+        return self.has_centre and bool(torch.isin(self.shot, central).float().mean() >= 0.9)
 
     def steps(self) -> Tensor:
         """(line, x, axis): where each sample lies, from the centre of k-space."""
@@ -118,3 +112,8 @@ def broadcast(vectors: list[Tensor]) -> list[Tensor]:
 def axes(shape: tuple[int, ...]) -> list[Tensor]:
     """The steps from the origin along each axis; they broadcast to `shape`."""
     return broadcast([torch.arange(n) - n // 2 for n in shape])
+
+
+def radius(shape: tuple[int, ...]) -> Tensor:
+    """The steps from the origin to each point."""
+    return reduce(torch.hypot, (step.float() for step in axes(shape)))

@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass(frozen=True, kw_only=True)
 class Pose:
-    """Of the head, from where the image shows it. The triples are for the slice, phase and read directions."""
+    """Of the head, from where the image shows it. Each triple is for the slice, phase and read axes."""
 
     time_s: float | None
     """None if the scan has no time stamps."""
