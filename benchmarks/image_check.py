@@ -55,7 +55,7 @@ def spoiled(fault: Fault, items: Iterable[object], context: Context) -> Iterator
 
 
 def replay(scan: Path, rate: int, store: Path, fault: Fault | None = None) -> Result:
-    chain = load_pipeline("lggs", {"undersampling.acceleration": rate})
+    chain = load_pipeline("lggs", {"undersampling.acceleration": rate, "motion.correct": fault is None})
     del chain["archive"]
     whitening, assembly, *rest = chain.items()
     spoiling = [("(fault)", partial(spoiled, fault))] if fault else []

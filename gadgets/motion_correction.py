@@ -98,19 +98,12 @@ class MotionCorrection:
 def _reported(item: Encoded, result: Corrected, context: Context) -> Encoded:
     shift = max(math.hypot(*pose.shift_mm) for pose in result.poses)
     turn = max(math.hypot(*pose.turn_deg) for pose in result.poses)
-    sentence = f"the head moved by up to {shift:.1f} mm and {turn:.1f}°"
+    sentence = f"the head moved by up to {shift:.1f} mm and {turn:.1f}°, which was corrected"
     if not result.has_central_shots:
-        cause = "the shots do not meet in a filled centre of k-space"
-        context.report.warn(
-            f"{sentence}, which was corrected only roughly, since {cause}", "motion", "severe"
-        )
-    else:
-        rest = (
-            f"; up to {n} shots of a slice fit no pose, and count less"
-            if (n := result.n_down_weighted)
-            else ""
-        )
-        context.report.warn(f"{sentence}, which was corrected{rest}", "motion")
+        sentence += " only roughly, since the shots do not meet in a filled centre of k-space"
+    elif result.n_down_weighted:
+        sentence += f"; shots that fit no pose count less (up to {result.n_down_weighted} in a slice or slab)"
+    context.report.warn(sentence, "motion", "warning" if result.has_central_shots else "severe")
     context.report.motion.append(result.poses)
     return item
 

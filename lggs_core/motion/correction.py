@@ -38,6 +38,8 @@ class Correction(NamedTuple):
 
 def correct(slab: Slab, still: Estimate, scout: Tensor | None, start: Tensor | None) -> Correction | None:
     """None unless motion explains the data better than the `still` estimate. `start` guesses the poses."""
+    if len(still.poses) < 2:
+        return None
     judged = slab.cropped(48 if slab.is_3d else 64, 24)
     estimate = estimate_motion(slab, still if start is None else replace(still, poses=start), scout)
     (energy_before, misfit_before), (energy, misfit_after) = (

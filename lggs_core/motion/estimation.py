@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 
 from lggs_core.espirit import CALIBRATION_SIZE
-from lggs_core.fourier import fft, ifft, resize
-from lggs_core.motion.model import Estimate, Model, blurred
-from lggs_core.motion.poses import rates_of_change, relative_to
-from lggs_core.motion.slab import Slab, axes, radius
+from lggs_core.fourier import resize
+from lggs_core.motion.model import Estimate, Model
+from lggs_core.motion.pose_step import PoseStep
+from lggs_core.motion.poses import relative_to
+from lggs_core.motion.scout import expected_mismatch, matched
+from lggs_core.motion.slab import Slab
 
 LEVELS = {
     2: ((32, 32, 0.1), (32, 64, 0.01), (64, 64, 0.01), (128, 64, 0.003)),
@@ -26,18 +28,14 @@ The first level finds large moves. Those after the second are for shots that mis
 DAMPING = 1e-3
 N_STEPS, MOST_ROUNDS = 10, 5
 
-SETTLED, LONGEST_STEP = 0.1, 4
-USUAL_MOVE, AT_REST = 0.03, 0.1
-"""Millimetres or degrees: the first two from one round to the next, the others from one shot to the next."""
-
-MISMATCH = 0.1
-"""Of the scout's amplitude at each frequency: how far it is expected to differ from the scan."""
+SETTLED = 0.1
+"""Millimetres or degrees, from one round to the next."""
 
 MAP_ERROR = 0.03
 """Of a line's amplitude: what coil maps get wrong even if the head is still."""
 
-GAIN_LINES = 8
-"""The resolution at which the scout takes the scan's shading and phase."""
+LEAST_WEIGHT = 0.05
+"""So that `ImageCheck` still sees a gross fault in a shot."""
 
 
 def estimate_motion(slab: Slab, start: Estimate, scout: Tensor | None) -> Estimate:
@@ -91,80 +89,16 @@ def _improved(
     variance = (slab.lines - model.operator.forward(image)).abs().square().mean().clamp_min(0.1)
     start, solve = torch.zeros_like(image), partial(model.solve, slab.lines, DAMPING)
     if scout is not None:
-        start = _matched(scout, image)
-        spectrum = (MISMATCH * _envelope(start[0]) * trust**0.5).clamp_max(1)
+        start = matched(scout, image)
+        spectrum = (expected_mismatch(start[0]) * trust**0.5).clamp_max(1)
         solve = partial(model.solve, slab.lines - model.operator.forward(start), trust, spectrum=spectrum)
         image = start + solve(N_STEPS // 2)
-    step = _PoseStep(model, image, estimate.poses - expected, variance)
+    step = PoseStep(model, image, estimate.poses - expected, variance)
     image = start + solve(N_STEPS, rest=step.rest)
     residual = slab.lines - model.operator.forward(image)
     poses, residual = estimate.poses + step.change(residual), step.rest(residual)
     estimate = replace(estimate, poses=poses, weights=_weights(slab, residual, len(poses)))
     return _recalibrated(estimate, model, image, residual)
-
-
-class _PoseStep:
-    """The change of all poses that best explains a residual, to first order about an `image`."""
-
-    def __init__(self, model: Model, image: Tensor, poses: Tensor, variance: Tensor) -> None:
-        slab, (n_shots, n_parameters) = model.slab, poses.shape
-        spectrum = fft(image, slab.dims)
-        waves = (2j * torch.pi * step / len(step) for step in axes(slab.shape))
-        slopes = [ifft(spectrum * wave, slab.dims) for wave in waves]
-        columns = [model.operator.forward(-change) for change in rates_of_change(slopes, slab.spacing_mm)]
-        self._jacobian = _real(torch.stack(columns, 1), 2)
-        self._shot, self._weights, self._poses = slab.shot, model.weights, poses
-        blocks = self._by_shot(self._weights * self._jacobian @ self._jacobian.mT)
-        # A head mostly rests, and then moves at once: total variation, by reweighted squares.
-        differences = torch.eye(n_shots).diff(dim=0)
-        sizes = ((differences @ poses).square().sum(1, keepdim=True) + AT_REST**2).sqrt()
-        smoothness = (
-            variance / USUAL_MOVE * (differences.T @ (differences / sizes) + 0.01 * torch.eye(n_shots))
-        )
-        self._smoothness = torch.kron(smoothness, torch.eye(n_parameters))
-        self._inverse = (torch.block_diag(*blocks) + self._smoothness).double().inverse().float()
-
-    def change(self, residual: Tensor) -> Tensor:
-        pull = self._inverse @ self._smoothness @ self._poses.flatten()
-        step = self._step(residual) - pull.view_as(self._poses)
-        return step.nan_to_num().clamp(-LONGEST_STEP, LONGEST_STEP)
-
-    def rest(self, residual: Tensor) -> Tensor:
-        """What the step leaves of `residual` (line, coil, x)."""
-        explained = self._step(residual)[self._shot, None] @ self._jacobian
-        return residual - torch.view_as_complex(explained.view(*residual.shape, 2))
-
-    def _step(self, residual: Tensor) -> Tensor:
-        gradient = self._by_shot(self._jacobian @ _real(self._weights * residual, 1)[..., None])
-        return (self._inverse @ gradient.flatten()).view_as(self._poses)
-
-    def _by_shot(self, terms: Tensor) -> Tensor:
-        return terms.new_zeros(len(self._poses), *terms.shape[1:]).index_add_(0, self._shot, terms)
-
-
-def _real(array: Tensor, first: int) -> Tensor:
-    return torch.view_as_real(array.contiguous()).flatten(first)
-
-
-def _matched(scout: Tensor, image: Tensor) -> Tensor:
-    """`scout` on the grid of `image` (set, *shape), with that image's shading and smooth phase."""
-    shape, dims = image.shape[1:], tuple(range(-scout.ndim, 0))
-    scout = ifft(resize(fft(scout, dims), shape), dims)
-
-    def smooth(x: Tensor) -> Tensor:
-        return blurred(resize(fft(x, dims), (GAIN_LINES,) * len(shape)), shape)
-
-    energy = smooth(scout.abs().square()).abs()
-    matched = torch.zeros_like(image)
-    matched[0] = scout * smooth(image[0] * scout.conj()) / (energy + 0.01 * energy.mean()).clamp_min(1e-20)
-    return matched
-
-
-def _envelope(image: Tensor) -> Tensor:
-    """The root mean square of its spectrum, ring by ring."""
-    ring = radius(image.shape).long()
-    power = fft(image, tuple(range(image.ndim))).abs().square()
-    return (ring.flatten().bincount(power.flatten()) / ring.flatten().bincount()).sqrt()[ring]
 
 
 def _weights(slab: Slab, residual: Tensor, n_shots: int) -> Tensor:
@@ -173,7 +107,7 @@ def _weights(slab: Slab, residual: Tensor, n_shots: int) -> Tensor:
     expected = slab.lines.shape[1] * slab.echo.sum() + MAP_ERROR**2 * signal
     ratios = residual.abs().square().sum((1, 2)) / expected
     by_shot = slab.shot.bincount(ratios, n_shots) / slab.shot.bincount(minlength=n_shots).clamp_min(1)
-    return (1.5 * by_shot.median().clamp_min(1) / by_shot).clamp_max(1).square()
+    return (1.5 * by_shot.median().clamp_min(1) / by_shot).square().clamp(LEAST_WEIGHT, 1)
 
 
 def _recalibrated(estimate: Estimate, model: Model, image: Tensor, residual: Tensor) -> Estimate:

@@ -26,6 +26,7 @@ MOST_MISFIT_LEFT = 0.5
 """Poses also absorb a little of what is not motion."""
 
 LEAST_MOVE = 0.15
+"""Millimetres or degrees."""
 
 
 class Corrected(NamedTuple):
@@ -145,6 +146,3 @@ class MovedScan:
         """(shot,)."""
         shots, clock = self._shots(n).numpy(), self.timing.clock if self.is_3d else self.timing.clock[n]
         return np.bincount(shots[shots >= 0], clock[shots >= 0]) / np.bincount(shots[shots >= 0])
-
-    def _scaled(self, kspace: KSpace) -> KSpace:
-        return replace(kspace, samples=kspace.samples * self.noise_std)

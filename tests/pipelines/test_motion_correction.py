@@ -89,6 +89,17 @@ def test_a_spoilt_shot_counts_less(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_gross_fault_in_one_shot_is_not_weighted_away(tmp_path):
+    moved, _ = scan(tmp_path / "moved.h5", 2, grid=axial_grid(1, pixel_mm=1.6))
+    with h5py.File(moved.path, "a") as file:
+        records = file["dataset/data"][:]
+        for samples in records["data"][records["head"]["idx"]["kspace_encode_step_1"] == 58]:
+            samples *= 6
+        file["dataset/data"][:] = records
+    assert reconstruct(moved.path).report.is_suspect
+
+
+@pytest.mark.slow
 def test_an_empty_slice_and_an_asymmetric_echo(tmp_path):
     moved, _ = scan(tmp_path / "moved.h5", 2)
     with h5py.File(moved.path, "a") as file:
