@@ -14,13 +14,14 @@ from torch.nn import functional as F
 from lggs_core.compression import coil_basis
 from lggs_core.espirit import CALIBRATION_SIZE, espirit, low_resolution, upsample_maps
 from lggs_core.fourier import fft, resize
+from lggs_core.hollow import N_LINES
 from lggs_core.network.config import NetworkConfig
 from lggs_core.network.guide import guide_slices
 from lggs_core.normalisation import intensity_scale
 from lggs_core.sense import SenseOperator, subtract_mean
 from lggs_core.simulation.fields import blur, complex_noise, log_uniform
 from lggs_core.training.brains import Brain
-from lggs_core.training.masks import random_mask
+from lggs_core.training.masks import central_block, random_mask
 from lggs_core.training.prepared import PreparedFile
 from lggs_core.training.raw_visit import raw_scene
 from lggs_core.training.scene import N_COLUMNS, N_ROWS
@@ -78,9 +79,10 @@ def simulate_examples(rng: Generator, material: Material, stripped: bool, config
         return torch.cat([array.narrow(-1, first, N_COLUMNS) for first in scene.strips])
 
     maps = strips(maps)
-    masks = [random_mask(rng, (N_ROWS, N_COLUMNS), n_acs, scene.is_3d) for _ in maps]
-    operator = SenseOperator(maps, torch.stack(masks))
-    centred, mean = subtract_mean(operator.adjoint(fft(strips(noisy))) / scale, operator)
+    masks = torch.stack([random_mask(rng, (N_ROWS, N_COLUMNS), n_acs, scene.is_3d) for _ in maps])
+    kspace, masks = _with_estimated_centre(rng, fft(strips(noisy)), masks, maps, noise_std)
+    operator = SenseOperator(maps, masks)
+    centred, mean = subtract_mean(operator.adjoint(kspace) / scale, operator)
     prior, valid = strips(visits.prior / scale), strips(visits.valid)
     middles = torch.arange(len(visits.prior) // 2, len(prior), len(visits.prior))
     target = (maps.conj() * strips(full)[:, None]).sum(2) / scale
@@ -95,6 +97,17 @@ def simulate_examples(rng: Generator, material: Material, stripped: bool, config
         strips(blur(visits.now.abs(), 3)[None, None] > 0.12),
         strips(visits.changed[None, None]),
     )
+
+
+def _with_estimated_centre(
+    rng: Generator, kspace: Tensor, masks: Tensor, maps: Tensor, noise_std: float
+) -> tuple[Tensor, Tensor]:
+    """A cheap likeness of `lggs_core.hollow`: gaps in the centre are filled, with some error."""
+    shape = masks.shape[1:]
+    is_hollow = (central_block(shape, 8) & ~masks).flatten(1).any(1)
+    gaps = central_block(shape, N_LINES) & ~masks & is_hollow[:, None, None]
+    error = log_uniform(rng, 2, 15) * noise_std * complex_noise(rng, len(masks), 1, *shape)
+    return kspace + SenseOperator(maps, gaps).forward(error), masks | gaps
 
 
 def _kspace_centre(images: Tensor, block: tuple[int, int]) -> Tensor:

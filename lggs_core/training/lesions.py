@@ -18,7 +18,7 @@ def changing_lesions(rng: Generator, now: Tensor, n_slices: int) -> tuple[Tensor
     n_slices, slices_rng = max(1, n_slices), rng.spawn(1)[0]  # so `now` is the same for any number of slices
     tissue = np.argwhere(((blur(now, 3) > 0.6) & (now > 0.5) & (now < 1.6)).numpy())
     gain = torch.ones(1 + n_slices, *(n + 2 * REACH for n in now.shape))
-    for _ in range(rng.poisson(len(tissue) / 2000)):
+    for _ in range(rng.poisson(len(tissue) / 1400)):
         row, column = rng.choice(tissue)
         in_slices = torch.from_numpy(slices_rng.uniform(-0.5, 1.2, (n_slices, 1, 1))).clamp(0, 1).float()
         in_slices[n_slices // 2] = rng.uniform(0.7, 1)
@@ -27,13 +27,13 @@ def changing_lesions(rng: Generator, now: Tensor, n_slices: int) -> tuple[Tensor
         patch[0] *= 1 + today
         patch[1:] *= 1 + in_slices * before
     gain = gain[:, REACH:-REACH, REACH:-REACH]
-    return gain[0], gain[1:], (gain[0] - gain[1 + n_slices // 2]).abs() > 0.06
+    return gain[0], gain[1:], (gain[0] - gain[1 + n_slices // 2]).abs() > 0.05
 
 
 def _lesion(rng: Generator) -> tuple[Tensor, Tensor]:
     """Patches of one lesion's contrast, today and before."""
-    radius = log_uniform(rng, 1.3, 5) * (2 if rng.random() < 0.1 else 1)
-    contrast = rng.uniform(0.15, 0.7) * rng.choice([-1, 1, 2], p=[0.45, 0.45, 0.1])
+    radius = log_uniform(rng, 1, 4.5) * (2 if rng.random() < 0.1 else 1)
+    contrast = log_uniform(rng, 0.1, 0.7) * rng.choice([-1, 1, 2], p=[0.45, 0.45, 0.1])
     distance, softness = _outline(rng), log_uniform(rng, 0.1, 0.8)
 
     def disc(size: float) -> Tensor:

@@ -11,8 +11,9 @@ RATES = {2: 3, 3: 5, 4: 17, 5: 4, 6: 10, 7: 3, 8: 38, 10: 7, 12: 7, 16: 6}  # pe
 
 
 def random_mask(rng: Generator, shape: tuple[int, int], n_acs: int, is_3d: bool) -> Tensor:
-    """(row, column): regular or random, 2× to 16×, sometimes with partial Fourier or a partial echo."""
+    """(row, column): regular or random, 2× to 24×, sometimes with partial Fourier or a partial echo."""
     rate = int(rng.choice(list(RATES), p=np.array(list(RATES.values())) / 100))
+    rate = rate * 2 if is_3d and rate <= 12 and rng.random() < 0.4 else rate
     row, column = (torch.linspace(-1, 1, n) for n in shape)
     radius = torch.hypot(row[:, None], column * is_3d)
     kind = rng.random()
@@ -34,6 +35,10 @@ def random_mask(rng: Generator, shape: tuple[int, int], n_acs: int, is_3d: bool)
             mask = mask & (position * rng.choice([-1, 1]) < rng.uniform(0.3, 0.8))
     if rate <= 6 and rng.random() < 0.12:  # the reference lines were a scan of their own
         return mask.expand(shape)
-    centre = acs_mask(shape, n_acs, False)
-    # A narrow training plane keeps the share of central columns that a whole one has.
-    return mask | (centre & (column.abs() <= 1.2 * n_acs / shape[0]) if is_3d else centre)
+    return mask | (central_block(shape, n_acs) if is_3d else acs_mask(shape, n_acs, False))
+
+
+def central_block(shape: tuple[int, ...], n_lines: int) -> Tensor:
+    """(row, column). A narrow training plane keeps the share of central columns that a whole one has."""
+    is_central = torch.linspace(-1, 1, shape[1]).abs() <= 1.2 * n_lines / shape[0]
+    return acs_mask(shape, n_lines, False) & is_central

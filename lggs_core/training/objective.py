@@ -1,5 +1,7 @@
 """What training minimises."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -29,7 +31,9 @@ class Objective(nn.Module):
         """Takes the fields of `Examples` one by one, as a CUDA graph needs them."""
         examples = Examples(*fields)
         error, changed = reconstruct(self.network, examples) - examples.target, examples.changed
-        contrast = F.avg_pool2d(error.real * changed, CONTRAST_WINDOW, 1, CONTRAST_WINDOW // 2)
+        window = partial(F.avg_pool2d, kernel_size=CONTRAST_WINDOW, stride=1, padding=CONTRAST_WINDOW // 2)
+        # Over the lesion's own pixels, or a small one's lost contrast would hardly count.
+        contrast = window(error.real * changed) / window(changed.to(error.real)).clamp_min(1e-3)
         squared = torch.view_as_real(error).square().sum(-1)
         weighted = torch.where(
             changed,

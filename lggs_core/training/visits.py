@@ -3,29 +3,30 @@
 import numpy as np
 import torch
 from numpy.random import Generator
-from scipy import ndimage
 from torch import Tensor
 
 from lggs_core.normalisation import intensity_scale
 from lggs_core.simulation.coils import coil_sensitivities
-from lggs_core.simulation.fields import blur, log_uniform, smooth_field
+from lggs_core.simulation.fields import log_uniform, smooth_field
 from lggs_core.training import earlier
 from lggs_core.training.brains import Brain, Slab, sample, thick_slices
 from lggs_core.training.lesions import changing_lesions
+from lggs_core.training.phase import Phase
 from lggs_core.training.scene import N_COLUMNS, N_ROWS, N_STRIPS, Scene, Visits
 
 COILS = {1: 1, 2: 3, 4: 7, 6: 5, 8: 18, 12: 30, 16: 19, 20: 9, 24: 3, 32: 5}  # percent of scans
 
 
 def simulated_scene(rng: Generator, brain: Brain, stripped: bool, n_slices: int) -> Scene:
-    is_3d = rng.random() < 0.45
+    is_3d = rng.random() < 0.4
     shape = (N_ROWS, N_COLUMNS * (1 if is_3d else N_STRIPS))
     visits = _visits(rng, brain, stripped, shape, n_slices, is_3d)
 
     n_coils = int(rng.choice(list(COILS), p=np.array(list(COILS.values())) / 100))
     coils = coil_sensitivities(rng, n_coils, shape, np.zeros(1), rng.choice(3, p=[0.7, 0.15, 0.15]))[0]
+    coils = _with_fine_structure(rng, coils) if rng.random() < 0.5 else coils
     combined = torch.view_as_real(coils).square().sum(0).sum(-1).sqrt()
-    shading = (combined / combined.median()) ** (rng.uniform(0, 0.8) * (rng.random() < 0.5))
+    shading = (combined / combined.median()) ** (rng.uniform(0, 0.8) * (rng.random() < 0.75))
     noise_std = log_uniform(rng, 0.008, 0.04) if rng.random() < 0.65 else log_uniform(rng, 0.003, 0.15)
     return Scene(
         visits._replace(prior=visits.prior * shading),
@@ -55,17 +56,8 @@ def _visits(
     anatomy = anatomy / scale
     gain, earlier_gain, changed = changing_lesions(rng, anatomy, n_slices)
 
-    # Fat, vessels and iron give a phase that repeats between visits; flow and shimming one that does not.
-    roughness = log_uniform(rng, 0.02, 1.5) * (rng.random() < 0.55)
-    tissue, fine = rng.normal(0, 0.6), smooth_field(rng, shape, rng.uniform(4, 20)) * rng.uniform(0, 0.7)
-    fat = rng.uniform(-np.pi, np.pi) * _scalp_fat(rng, anatomy) if rng.random() < 0.25 else 0
-
-    def with_phase(rng: Generator, image: Tensor) -> Tensor:
-        shim = rng.uniform(0, 1) * (1 + 2 * roughness) * smooth_field(rng, shape, rng.uniform(45, 110))
-        local = tissue * image.clamp_max(2) + fine + 0.3 * smooth_field(rng, shape, 12)
-        return torch.polar(image, shim + fat + roughness * local)
-
-    now = with_phase(rng, earlier.with_texture(rng, anatomy * gain))
+    phase = Phase(rng, anatomy)
+    now = phase.applied_to(rng, earlier.with_texture(rng, anatomy * gain))
     if not n_slices:
         return Visits.first(now, changed)
     if slab.earlier:
@@ -75,15 +67,14 @@ def _visits(
         prior = earlier.earlier_anatomy(earlier_rng, slab, points, anatomy, thickness, n_slices)
         prior = earlier.in_another_scan(earlier_rng, prior * edge / scale * earlier_gain)
         valid = torch.tensor(True)
-    prior = earlier.as_reconstructed(earlier_rng, with_phase(earlier_rng, prior))
+    prior = earlier.as_reconstructed(earlier_rng, phase.applied_to(earlier_rng, prior))
     return Visits(now, changed, *earlier.as_found(earlier_rng, prior, valid, is_3d))
 
 
-def _scalp_fat(rng: Generator, anatomy: Tensor) -> Tensor:
-    """0 to 1: what is bright near the head's surface. In a gradient echo it has a phase of its own."""
-    head = ndimage.binary_fill_holes(blur((anatomy > 0.15).float(), 1.5) > 0.3)
-    depth = torch.from_numpy(ndimage.distance_transform_edt(head)).float()
-    return torch.sigmoid(rng.uniform(6, 14) - depth) * torch.sigmoid((anatomy - rng.uniform(0.2, 0.9)) / 0.15)
+def _with_fine_structure(rng: Generator, coils: Tensor) -> Tensor:
+    """Real sensitivities hold detail that maps from a few central lines miss."""
+    real, imaginary = smooth_field(rng, (2, *coils.shape), rng.uniform(8, 30))
+    return coils * (1 + log_uniform(rng, 0.005, 0.05) * torch.complex(real, imaginary))
 
 
 def _field_of_view(rng: Generator, slab: Slab, shape: tuple[int, int]) -> Tensor:

@@ -1,4 +1,4 @@
-# Second of three: the steering and the guide fit join the result of layers.yaml.
+# Second of four: the steering and the guide fit join the result of layers.yaml.
 start_from: runs/layers/weights.safetensors
 network:
   n_layers: 20
@@ -18,6 +18,7 @@ training:
   - {files: "ds000011_*", share: 3}
   - {files: "ds002748_*", share: 3, stripped: true}
   - {files: "openms_*", share: 3}
+  - {files: "openms3d_*", share: 2, stripped: true}
   - {files: "mslesseg_*", share: 1, stripped: true}
 validation:
   - {files: "ds000011_sub-12_*"}

@@ -1,6 +1,6 @@
-# First of three: the guided layers, from scratch. It wants a GPU.
-# The shipped weights took 15,026 steps of it, on simpler examples than today's: no atrophy, enhancing lesions,
-# accelerated guides or fat phase, and at most 20 coils. So a rerun does not repeat them exactly.
+# First of four: the guided layers, from scratch. It wants a GPU.
+# The shipped weights took 15,026 steps of it. They met this recipe and the next two with simpler examples than
+# today's, and without openms3d, so a rerun does not repeat them exactly.
 network:
   n_layers: 20
   n_filters: 32
@@ -17,6 +17,7 @@ training:
   - {files: "ds000011_*", share: 3}
   - {files: "ds002748_*", share: 3, stripped: true}
   - {files: "openms_*", share: 3}
+  - {files: "openms3d_*", share: 2, stripped: true}
   - {files: "mslesseg_*", share: 1, stripped: true}
 validation:
   - {files: "ds000011_sub-12_*"}

@@ -4,6 +4,7 @@ training:
   - {files: "ds000011_*", share: 3}
   - {files: "ds002748_*", share: 3, stripped: true}
   - {files: "openms_*", share: 3}
+  - {files: "openms3d_*", share: 2, stripped: true}
   - {files: "mslesseg_*", share: 1, stripped: true}
 validation:
   - {files: "ds000011_sub-12_*"}

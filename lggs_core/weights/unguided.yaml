@@ -1,4 +1,4 @@
-# Third of three: the result of guided.yaml learns to do without a guide.
+# Third of four: the result of guided.yaml learns to do without a guide.
 start_from: runs/guided/weights.safetensors
 network:
   n_layers: 20
@@ -15,6 +15,7 @@ training:
   - {files: "ds000011_*", share: 3}
   - {files: "ds002748_*", share: 3, stripped: true}
   - {files: "openms_*", share: 3}
+  - {files: "openms3d_*", share: 2, stripped: true}
   - {files: "mslesseg_*", share: 1, stripped: true}
 validation:
   - {files: "ds000011_sub-12_*"}
