@@ -7,7 +7,8 @@ BRAINS holds STUDY_PERSON_CONTRAST.nii.gz. PAIRS holds folders PERSON_CONTRAST, 
 visit2.nii.gz. The anatomy is real; shading, phase, noise, lesions and the calibration band are simulated.
 
 A simulated follow-up is the same volume, moved, distorted by about 0.5 mm, with another contrast curve, a
-fine texture and up to eight lesions of 5 to 20 mm. Its prior has 3 mm or 5 mm slices, or 1.6 mm voxels.
+fine texture, up to eight lesions of 5 to 20 mm and 2% to 20% of noise. Its prior has 3 mm or 5 mm slices, or
+1.6 mm voxels, and every second one is corrected for gradient distortion.
 Strangers are real: another person in the same contrast, put in the same place. Trials share people, so they
 are not independent. The table has a row for each protocol, and docs/registration.md quotes their sum.
 """
@@ -38,6 +39,7 @@ from benchmarks.registration import (
 )
 from lggs_core.geometry import Grid
 from lggs_core.registration import SAME_HEAD, match_score, register
+from lggs_core.simulation.fields import log_uniform
 from lggs_core.volume import LowResImage, Volume
 
 VOLUME = Protocol((112, 144, 144), (1.6, 1.6, 1.6), is_3d=True, sagittal=True)
@@ -84,7 +86,7 @@ def simulated_follow_up(head: Volume, protocol: Protocol, rng: np.random.Generat
     image = render(head, grid, transform, warp_mm).clamp(min=0) ** rng.uniform(0.7, 1.4)
     image *= 1 + 0.04 * smooth_field(rng, grid.shape, 64)
     image = with_lesions(image, grid, rng, n_lesions=min(8, 1 + grid.shape[0] // 2))
-    return low_res(acquired(image, grid, rng), protocol.n_acs, protocol.is_3d)
+    return low_res(acquired(image, grid, rng, log_uniform(rng, 0.02, 0.2)), protocol.n_acs, protocol.is_3d)
 
 
 def real_follow_up(head: Volume, protocol: Protocol, rng: np.random.Generator) -> LowResImage:
@@ -105,7 +107,7 @@ def brain_trials(folder: Path, every: int) -> Iterator[Trial]:
         others = [other for other, (s, p, c) in names.items() if (s, p) == (study, person) and c != contrast]
         stranger = peers[(peers.index(path) + 1) % len(peers)]
         head, earlier = load(path), EARLIER_PROTOCOLS[i % len(EARLIER_PROTOCOLS)]
-        own = earlier_visit(head, earlier, rng)
+        own = earlier_visit(head, earlier, rng, unwarped=i % 2 == 1)
         wrong = [("other contrast", other) for other in others] + [("stranger", stranger)] * (len(peers) > 1)
         priors = [("same head", own), ("mirrored", mirrored(own))]
         priors += [(kind, placed_like(earlier_visit(load(at), earlier, rng), own)) for kind, at in wrong]

@@ -25,7 +25,7 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional as F
 
-from lggs_core.fourier import fft, hann, ifft
+from lggs_core.fourier import hann, low_pass
 from lggs_core.geometry import Grid
 from lggs_core.registration import match_score, register, register_voxel_grids, resample
 from lggs_core.volume import LowResImage, Volume
@@ -95,6 +95,24 @@ def smooth_field(rng: np.random.Generator, shape: tuple[int, ...], n_knots: int)
     return F.interpolate(planes[None], shape, mode="trilinear", align_corners=True)[0, 0]
 
 
+def gradient_distortion(rng: np.random.Generator, grid: Grid) -> Tensor:
+    """(z, y, x, 3): the millimetres by which some scanner's correction displaces an image, in 3D or in plane.
+
+    Each coil has the third and fifth solid harmonic that its symmetry allows, of up to 4 mm and 0.6 mm at
+    100 mm from an isocentre that lies near the grid's centre.
+    """
+    points_mm = grid.position_mm(np.moveaxis(np.indices(grid.shape), 0, -1))
+    arms = torch.from_numpy((points_mm - grid.centre_mm + rng.uniform(-25, 25, 3)) / 100).float()
+    zz, rr = arms[..., 2] ** 2, arms[..., :2].square().sum(-1)
+    third = [zz - rr / 4] * 2 + [zz - 1.5 * rr]
+    fifth = [zz**2 - 1.5 * zz * rr + rr**2 / 8] * 2 + [zz**2 - 5 * zz * rr + 15 / 8 * rr**2]
+    peaks = (0.344, 0.344, 1), (0.16, 0.16, 1)
+    sizes = torch.from_numpy(np.stack([rng.uniform(-4, -1, 3), rng.uniform(-0.6, 0.6, 3)]) / peaks).float()
+    warp_mm = arms * (sizes[0] * torch.stack(third, -1) + sizes[1] * torch.stack(fifth, -1))
+    normal = torch.from_numpy(grid.directions[0]).float()
+    return warp_mm - int(rng.integers(2)) * (warp_mm @ normal)[..., None] * normal
+
+
 def render(head: Volume, grid: Grid, transform: np.ndarray, warp_mm: Tensor | None = None) -> Tensor:
     """(z, y, x): `head` on `grid`, averaged across each slice and displaced by `warp_mm` (z, y, x, 3)."""
     to_unit = np.diag(2 / np.array(head.grid.shape)) @ (np.linalg.inv(head.grid.affine) @ transform)[:3]
@@ -122,23 +140,26 @@ def with_lesions(image: Tensor, grid: Grid, rng: np.random.Generator, n_lesions:
     return image
 
 
-def acquired(image: Tensor, grid: Grid, rng: np.random.Generator) -> Volume:
+def acquired(image: Tensor, grid: Grid, rng: np.random.Generator, noise_std: float = NOISE) -> Volume:
     """A complex image with its own coil shading, phase, noise and scale."""
     gain = torch.polar((0.2 * smooth_field(rng, grid.shape, 3)).exp(), 0.5 * smooth_field(rng, grid.shape, 4))
-    noise = torch.from_numpy(rng.standard_normal((*grid.shape, 2), np.float32)) * NOISE / 2**0.5
+    noise = torch.from_numpy(rng.standard_normal((*grid.shape, 2), np.float32)) * noise_std / 2**0.5
     return Volume((image * gain + torch.view_as_complex(noise)) * 10 ** rng.uniform(-4, 4), grid)
 
 
 def low_res(scan: Volume, n_acs: int, is_3d: bool = False) -> LowResImage:
     nz, ny, nx = scan.grid.shape
     window = hann(nz, n_acs) if is_3d else torch.ones(nz), hann(ny, n_acs), torch.ones(nx)
-    image = ifft(fft(scan.data, (0, 1)) * window[0][:, None, None] * window[1][:, None], (0, 1))
-    return LowResImage(Volume(image.abs(), scan.grid), window)
+    band = low_pass(scan.data, tuple((weights > 0).float() for weights in window))
+    return LowResImage(Volume(low_pass(band.abs(), window).abs(), scan.grid), window)
 
 
-def earlier_visit(head: Volume, protocol: Protocol, rng: np.random.Generator) -> Volume:
+def earlier_visit(
+    head: Volume, protocol: Protocol, rng: np.random.Generator, unwarped: bool = False
+) -> Volume:
     grid = protocol.grid(ventricles_mm(head))
-    return acquired(render(head, grid, np.eye(4)), grid, rng)
+    warp_mm = gradient_distortion(rng, grid) if unwarped else None
+    return acquired(render(head, grid, np.eye(4), warp_mm), grid, rng)
 
 
 def errors(head: Volume, prior: Volume, protocol: Protocol, rng: np.random.Generator) -> tuple[float, float]:

@@ -35,8 +35,9 @@ class PriorRegistration:
     gives: ClassVar[tuple[type, ...]] = (Encoded,)
     rehearses: ClassVar[bool] = True
 
-    method: Literal["rigid", "voxel-grids"] = "rigid"
-    """Either a rigid fit, or the paper's shift of the voxel grids by whole voxels."""
+    method: Literal["deformable", "rigid", "voxel-grids"] = "deformable"
+    """A rigid fit that goes on to undo a scanner's corrections, that fit alone, or the paper's shift of the
+    voxel grids by whole voxels."""
 
     _solver: LggsReconstruction | None = field(default=None, init=False, repr=False, compare=False)
 
@@ -79,9 +80,9 @@ class PriorRegistration:
         """From the unguided network: beyond 3×, the noise in a linear image would fail the anatomy check."""
         import torch
 
-        from lggs_core.fourier import low_pass
         from lggs_core.inference import run_networks
         from lggs_core.kspace import to_volume
+        from lggs_core.registration.views import through_band
         from lggs_core.volume import LowResImage, Volume
 
         network = (self._solver or LggsReconstruction()).unguided_network(context.device)
@@ -89,7 +90,8 @@ class PriorRegistration:
         solutions = run_networks(problem, problem.subtract_means(), network, None, progress)
         image = to_volume(torch.cat([each.image for each in solutions]), item.measurement.geometry.is_3d)
         window = (*item.low_res.window[:2], torch.ones(image.shape[2]))  # the check needs a sharp readout
-        return LowResImage(Volume(low_pass(image, window).abs(), item.low_res.volume.grid), window)
+        band, grid = LowResImage(item.low_res.volume, window), item.low_res.volume.grid
+        return LowResImage(Volume(through_band(image.abs(), grid, band), grid), window)
 
 
 def notes_on(prior: PriorUse) -> Iterator[str]:
@@ -118,6 +120,7 @@ def _registered(
     from lggs_core.normalisation import normalise_prior
     from lggs_core.plausible import check_plausible
     from lggs_core.registration import SAME_HEAD, match_score, register, register_voxel_grids, resample
+    from lggs_core.registration.appearance import unprocessed
     from lggs_core.volume import Volume
 
     info = candidate.info
@@ -127,7 +130,7 @@ def _registered(
         return f"exam {info.id} cannot be registered: {error}"
     exam = store.load(info)
     prior = Volume(torch.tensor(exam.image), exam.grid)
-    # Only a rigid fit lines up the cortex well enough to tell whose it is, whichever method guides.
+    # Only the full fit lines up the cortex well enough to tell whose it is, whichever method guides.
     alignment = register(prior, low_res)
     score = match_score(prior, low_res, alignment)
     if not score >= SAME_HEAD:
@@ -137,7 +140,12 @@ def _registered(
         )
     if method == "voxel-grids":
         alignment = register_voxel_grids(prior, low_res)
-    image, valid = resample(prior, low_res.volume.grid, alignment.transform)
+    elif method == "rigid":
+        alignment = register(prior, low_res, deformable=False)
+    image, valid = resample(prior, low_res.volume.grid, alignment.transform, alignment.deformation)
+    image = normalise_prior(image, valid, low_res)
+    if method == "deformable" and not image.is_complex():  # only a scanner's finished image has no phase
+        image = unprocessed(image, valid, low_res)
     use = PriorUse(
         exam=info.id,
         date=info.date.isoformat() if info.date else None,
@@ -146,7 +154,8 @@ def _registered(
         transform=alignment.transform.tolist(),
         rotation_deg=alignment.rotation_deg,
         shift_mm=alignment.shift_mm,
+        deformation_mm=alignment.deformation_mm,
         match_score=score,
         coverage=alignment.coverage,
     )
-    return RegisteredPrior(image=normalise_prior(image, valid, low_res), valid=valid, use=use)
+    return RegisteredPrior(image=image, valid=valid, use=use)

@@ -22,6 +22,9 @@ class PriorUse:
 
     rotation_deg: float
     shift_mm: float
+    deformation_mm: float = 0.0
+    """The root mean square, over the head, of the smooth deformation that followed `transform`."""
+
     match_score: float
     coverage: float
     """The share of the head in this scan that the prior reaches."""
@@ -46,10 +49,11 @@ class Provenance:
         if self.prior is None:
             guidance = f"not guided: {self.unguided_because}"
         else:
+            deformed = f", deformed {self.prior.deformation_mm:.1f} mm" * (self.prior.deformation_mm >= 0.05)
             guidance = (
                 f"guided by exam {self.prior.exam} of {self.prior.date or 'unknown date'} "
                 f"(match {self.prior.match_score:.2f}, turned {self.prior.rotation_deg:.1f}°, "
-                f"moved {self.prior.shift_mm:.1f} mm, covers {self.prior.coverage:.0%})"
+                f"moved {self.prior.shift_mm:.1f} mm{deformed}, covers {self.prior.coverage:.0%})"
             )
         study = ", undersampled after the fact" * self.retrospective
         weights = f" (weights {self.weights})" if self.weights else ""

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from lggs_core.geometry import Grid
-from lggs_core.registration.rigid import Alignment, best_motion
-from lggs_core.registration.texture import blur, texture
-from lggs_core.registration.views import FINE_MM, View, magnitude, prior_view, scan_view
+from lggs_core.registration.alignment import Alignment, register
+from lggs_core.registration.texture import FAINTEST, blur, texture
+from lggs_core.registration.views import FINE_MM, View, magnitude, prior_view, scan_view, voxels_per_cell
 from lggs_core.volume import LowResImage, Volume
 
 SAME_HEAD = 0.68
@@ -25,7 +25,10 @@ MIRROR_MARGIN = 0.02
 
 SCALP_MM = 12.0
 FOLD_MM = 2.0
-"""The width of the Gaussian whose removal leaves the folds."""
+"""The width of the Gaussians that pass the folds. Finer detail is mostly noise or aliasing."""
+
+STREAK_MM = 5.0
+"""What stays level for longer across the readout, like the midline or the skull's base, every head has."""
 
 ENOUGH_CELLS = 100
 """With fewer resolution cells to compare, a search in six dimensions finds a match by chance."""
@@ -40,19 +43,19 @@ def match_score(prior: Volume, scan: LowResImage, alignment: Alignment) -> float
     If the prior's mirror image fits better, the score is negative: the amount by which the prior loses.
     """
     prior, image = magnitude(prior, FINE_MM), magnitude(scan.volume, FINE_MM)
-    score = _agreement(prior, image, scan, alignment.transform)
+    score = _agreement(prior, image, scan, alignment)
     if SAME_HEAD <= score < BEYOND_MIRRORS:
         mirror = _mirrored(prior)
-        lead = score - _agreement(mirror, image, scan, best_motion(mirror, image, scan))
+        lead = score - _agreement(mirror, image, scan, register(mirror, scan))
         if lead < -MIRROR_MARGIN:
             return lead
     return score
 
 
-def _agreement(prior: Volume, image: Volume, scan: LowResImage, transform: np.ndarray) -> float:
+def _agreement(prior: Volume, image: Volume, scan: LowResImage, alignment: Alignment) -> float:
     """The correlation of the folds, discounted when there are few of them."""
     grid = image.grid
-    view, seen = scan_view(image), prior_view(prior, scan, grid, transform)
+    view, seen = scan_view(image), prior_view(prior, scan, grid, alignment.transform, alignment.deformation)
     inside = _interior(view) & seen.valid
     if not inside.any():
         return 0.0
@@ -60,10 +63,9 @@ def _agreement(prior: Volume, image: Volume, scan: LowResImage, transform: np.nd
         # A uniform phantom has only its outline to be known by.
         first, second = (texture(v.image, grid, 8)[seen.valid] for v in (view, seen))
     else:
-        voxel_mm = np.linalg.norm(grid.directions @ transform[:3, :3].T @ prior.grid.steps_mm.T, axis=1)
-        first, second = (_folds(v, voxel_mm)[inside] for v in (view, seen))
+        first, second = (_folds(v)[inside] for v in (view, seen))
     correlation = float(first @ second / (first.norm() * second.norm()).clamp(min=1e-6))
-    n_cells = int(inside.count_nonzero()) / _voxels_per_cell(grid, scan)
+    n_cells = int(inside.count_nonzero()) / voxels_per_cell(grid, scan)
     return correlation * min(1.0, n_cells / ENOUGH_CELLS) ** 0.5
 
 
@@ -76,13 +78,11 @@ def _interior(view: View) -> Tensor:
     return blur(enclosed.float(), view.grid, SCALP_MM / 2) > 0.977  # two standard deviations
 
 
-def _folds(view: View, prior_voxel_mm: np.ndarray) -> Tensor:
-    """(z, y, x): the texture along the readout, less what the prior's voxels (3,) are too large to show."""
-    image, grid = view.image, view.grid
-    excess_mm = np.sqrt(np.maximum(prior_voxel_mm**2 - grid.spacing_mm**2, 0))
-    for axis in np.flatnonzero(excess_mm > grid.spacing_mm / 2):
-        image = blur(image, grid, min(0.4 * excess_mm[axis], FOLD_MM), [int(axis)])
-    return texture(image, grid, FOLD_MM, axes=[2])
+def _folds(view: View) -> Tensor:
+    """(z, y, x): the texture of a fold's size along the readout, without streaks."""
+    smooth = blur(view.image, view.grid, FOLD_MM, axes=[2])
+    unstreaked = smooth - blur(smooth, view.grid, STREAK_MM, axes=[1])
+    return texture(unstreaked, view.grid, FOLD_MM, axes=[2], floor=FAINTEST)
 
 
 def _contrast(view: View, inside: Tensor) -> float:
@@ -93,12 +93,6 @@ def _contrast(view: View, inside: Tensor) -> float:
 def _is_flat(volume: Volume) -> bool:
     view = scan_view(volume)
     return _contrast(view, _interior(view)) < FLAT
-
-
-def _voxels_per_cell(grid: Grid, scan: LowResImage) -> float:
-    """How many voxels of `grid` make one independent sample: a fold's width, or the window's blur."""
-    blur_mm = scan.volume.grid.spacing_mm * [len(window) / float(window.sum()) for window in scan.window]
-    return float(np.clip(np.maximum(blur_mm, 2 * FOLD_MM) / grid.spacing_mm, 1, grid.shape).prod())
 
 
 def _mirrored(volume: Volume) -> Volume:

@@ -49,11 +49,11 @@ def descend(moving: View, fixed: View, starts: np.ndarray, n_points: int) -> Fit
     centre_mm = positions_mm.mean(0)
     arms = torch.from_numpy(positions_mm - centre_mm).float().T  # (3, point)
     target = fixed.image[*index.T]
-    fields = torch.cat([moving.image[None], moving.valid[None], _gradient(moving)])
+    fields = with_slopes(moving)
 
     transforms = starts
     for _ in range(N_STEPS):
-        sampled = _sample(fields, moving.grid, transforms @ translation(centre_mm), arms)
+        sampled = sample(fields, moving.grid, transforms @ translation(centre_mm), arms)
         value, inside = sampled[:, 0], sampled[:, 1]
         gradient = torch.from_numpy(transforms[:, :3, :3]).float().mT @ sampled[:, 2:]
         jacobian = torch.cat([torch.linalg.cross(arms[None] / LEVER_MM, gradient, dim=1), gradient], dim=1)
@@ -68,15 +68,15 @@ def descend(moving: View, fixed: View, starts: np.ndarray, n_points: int) -> Fit
     return Fits(transforms, correlation.numpy(), inside.mean(1).numpy())
 
 
-def _gradient(view: View) -> Tensor:
-    """(3, z, y, x): the slope per millimetre along L, P and S; zero across a single slice."""
+def with_slopes(view: View) -> Tensor:
+    """(5, z, y, x): the image, where it is valid, and its slope per millimetre along L, P and S."""
     data = view.image
     per_voxel = [torch.gradient(data, dim=i)[0] if n > 1 else data * 0 for i, n in enumerate(data.shape)]
     to_lps = torch.from_numpy(np.linalg.inv(view.grid.steps_mm)).float()
-    return torch.tensordot(to_lps, torch.stack(per_voxel), dims=1)
+    return torch.cat([data[None], view.valid[None], torch.tensordot(to_lps, torch.stack(per_voxel), dims=1)])
 
 
-def _sample(fields: Tensor, grid: Grid, transforms: np.ndarray, points_mm: Tensor) -> Tensor:
+def sample(fields: Tensor, grid: Grid, transforms: np.ndarray, points_mm: Tensor) -> Tensor:
     """(start, field, point): `fields` (field, z, y, x) at the transformed points (3, point), trilinearly."""
     to_index = (translation(0.5 * np.ones(3)) @ np.linalg.inv(grid.affine) @ transforms)[:, :3]
     to_unit = torch.from_numpy(2 * to_index / np.array(grid.shape)[:, None]).float().flip(1)

@@ -1,66 +1,21 @@
 """Rigid registration: search for the shift, descend from the best candidates, and polish the winner."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
 
 import numpy as np
 import torch
 
-from lggs_core.geometry import Grid
 from lggs_core.registration.refinement import Fits, descend
-from lggs_core.registration.resampling import coverage_mask
 from lggs_core.registration.search import best_shifts, overlap_weight
 from lggs_core.registration.texture import blur, texture
-from lggs_core.registration.transforms import aligned_grids, angle_deg, apply, rotation, translation
-from lggs_core.registration.views import (
-    FINE_MM,
-    View,
-    coarsened,
-    enclosing,
-    magnitude,
-    padded,
-    prior_view,
-    scan_view,
-)
+from lggs_core.registration.transforms import aligned_grids, rotation, translation
+from lggs_core.registration.views import View, coarsened, enclosing, padded, prior_view, scan_view
 from lggs_core.volume import LowResImage, Volume
 
 COARSE_MM = 6.0
 N_PEAKS = 4
 TURN_RAD = np.radians(10)
 """Each peak of the search is also tried turned this far, both ways about each axis."""
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Alignment:
-    """The result of a registration."""
-
-    transform: np.ndarray
-    """(4, 4): from the scan's LPS millimetres to the prior's. Always rigid, never a mirror."""
-
-    rotation_deg: float
-    shift_mm: float
-    """How far the scan's centre moves."""
-
-    coverage: float
-    """The share of the scan's foreground that the prior reaches."""
-
-    @classmethod
-    def of(cls, transform: np.ndarray, prior: Grid, scan: View) -> Self:
-        centre_mm, head = scan.grid.centre_mm, scan.head
-        reached = coverage_mask(prior, scan.grid, transform) & head
-        return cls(
-            transform=transform,
-            rotation_deg=angle_deg(transform),
-            shift_mm=float(np.linalg.norm(apply(transform, centre_mm) - centre_mm)),
-            coverage=int(reached.count_nonzero()) / max(1, int(head.count_nonzero())),
-        )
-
-
-def register(prior: Volume, scan: LowResImage) -> Alignment:
-    """The rigid motion that best lays `prior` over `scan`. Whether that is good, `match_score` says."""
-    image = magnitude(scan.volume)
-    transform = best_motion(magnitude(prior, FINE_MM), coarsened(image, FINE_MM), scan)
-    return Alignment.of(transform, prior.grid, scan_view(image))
 
 
 def best_motion(prior: Volume, image: Volume, scan: LowResImage) -> np.ndarray:

@@ -10,6 +10,9 @@ from lggs_core.geometry import Grid
 FLOOR = 0.02
 """Contrast, relative to tissue, below which a region counts as flat and is not amplified."""
 
+FAINTEST = 0.001
+"""The same for an image that was filtered to a narrow band, which holds little contrast."""
+
 
 def blur(image: Tensor, grid: Grid, sigma_mm: float, axes: Iterable[int] = (1, 2)) -> Tensor:
     """A Gaussian on (z, y, x); by default within slices, which treats one slice and a whole head alike."""
@@ -19,10 +22,12 @@ def blur(image: Tensor, grid: Grid, sigma_mm: float, axes: Iterable[int] = (1, 2
     return image
 
 
-def texture(image: Tensor, grid: Grid, scale_mm: float, axes: Iterable[int] = (1, 2)) -> Tensor:
+def texture(
+    image: Tensor, grid: Grid, scale_mm: float, axes: Iterable[int] = (1, 2), floor: float = FLOOR
+) -> Tensor:
     """(z, y, x): the detail finer than `scale_mm` along `axes`, divided by its local root mean square."""
     detail = image - blur(image, grid, scale_mm, axes)
-    return detail / (blur(detail.square(), grid, max(6, 2 * scale_mm)) + FLOOR**2).sqrt()
+    return detail / (blur(detail.square(), grid, max(6, 2 * scale_mm)) + floor**2).sqrt()
 
 
 def _gaussian(n: int, sigma: float) -> Tensor:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from lggs_core.geometry import Grid
+from lggs_core.registration.deformation import Deformation
 from lggs_core.registration.resampling import coverage_mask, interpolate
 from lggs_core.registration.transforms import apply
 from lggs_core.volume import LowResImage, Volume
@@ -64,15 +65,34 @@ def scan_view(image: Volume) -> View:
     return View(image.data, torch.ones(image.grid.shape, dtype=torch.bool), image.data > AIR, image.grid)
 
 
-def prior_view(prior: Volume, scan: LowResImage, grid: Grid, transform: np.ndarray) -> View:
+def prior_view(
+    prior: Volume,
+    scan: LowResImage,
+    grid: Grid,
+    transform: np.ndarray,
+    deformation: Deformation | None = None,
+) -> View:
     """The `magnitude` of a prior on `grid`, as the scan's calibration band would show it."""
-    image = interpolate(prior, grid, transform)
-    for axis, window in enumerate(scan.window):
-        if not (window == 1).all():
-            step = grid.spacing_mm[axis] / scan.volume.grid.spacing_mm[axis]
-            image = _low_pass(image, axis, window, step)
-    image, valid = image.abs(), coverage_mask(prior.grid, grid, transform)
+    image = interpolate(prior, grid, transform, deformation)
+    image, valid = through_band(image, grid, scan), coverage_mask(prior.grid, grid, transform, deformation)
     return View(image, valid, valid & (image > AIR), grid)
+
+
+def through_band(image: Tensor, grid: Grid, scan: LowResImage) -> Tensor:
+    """A real `image` on `grid`, made as the scan's was: the magnitude of its band, blurred by the window."""
+    steps = grid.spacing_mm / scan.volume.grid.spacing_mm
+    for windows in ([(window > 0).float() for window in scan.window], scan.window):
+        for axis, window in enumerate(windows):
+            if not (window == 1).all():
+                image = _low_pass(image, axis, window, steps[axis])
+        image = image.abs()
+    return image
+
+
+def voxels_per_cell(grid: Grid, scan: LowResImage) -> float:
+    """How many voxels of `grid` make one independent sample: a fold's width, or the window's blur."""
+    blur_mm = scan.volume.grid.spacing_mm * [len(window) / float(window.sum()) for window in scan.window]
+    return float(np.clip(np.maximum(blur_mm, 2 * FINE_MM) / grid.spacing_mm, 1, grid.shape).prod())
 
 
 def padded(grid: Grid, margin: ArrayLike) -> Grid:

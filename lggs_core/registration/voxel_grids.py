@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lggs_core.registration.alignment import Alignment
 from lggs_core.registration.refinement import sample_points
-from lggs_core.registration.rigid import Alignment
 from lggs_core.registration.search import best_shifts
 from lggs_core.registration.transforms import aligned_grids, translation
 from lggs_core.registration.views import View, coarsened, enclosing, magnitude, padded, prior_view, scan_view

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 
-from lggs_core.fourier import fft, hann, ifft
+from lggs_core.fourier import hann, low_pass
 from lggs_core.geometry import Grid
 from lggs_core.volume import LowResImage, Volume
 
@@ -38,9 +38,19 @@ def folds(points, person):
     return phases.cos().sum(-1) / 12**0.5
 
 
-def head(grid, transform=STILL, *, person=0, contrast=0.2, symmetry=0.0, seed=0):
+def unwarping(points, in_plane=False):
+    """(..., 3): the third harmonics of three gradient coils, about an isocentre that is not the head's."""
+    arms = (points - torch.tensor([10, -15, 20])) / 100
+    zz, rr = arms[..., 2] ** 2, arms[..., :2].square().sum(-1)
+    return arms * torch.stack(
+        [-10 * (zz - rr / 4), -14 * (zz - rr / 4), 3 * (zz - 1.5 * rr) * (not in_plane)], -1
+    )
+
+
+def head(grid, transform=STILL, *, person=0, contrast=0.2, symmetry=0.0, seed=0, warp=None):
     """Everyone has the same scalp and ventricles, and folds of their own; each visit its own shading."""
     points = positions(grid, transform)
+    points = points + warp(points) if warp else points
     radius = (points / torch.tensor([70, 88, 62])).norm(dim=-1)
     ventricles = torch.sigmoid(6 * (1 - (points / torch.tensor([12, 28, 10])).norm(dim=-1)))
     pattern = (1 - symmetry) ** 0.5 * folds(points, person)
@@ -57,8 +67,8 @@ def head(grid, transform=STILL, *, person=0, contrast=0.2, symmetry=0.0, seed=0)
 def low_res(volume, n_acs=24, is_3d=False):
     nz, ny, nx = volume.grid.shape
     window = hann(nz, n_acs) if is_3d else torch.ones(nz), hann(ny, n_acs), torch.ones(nx)
-    image = ifft(fft(volume.data, (0, 1)) * window[0][:, None, None] * window[1][:, None], (0, 1))
-    return LowResImage(Volume(image.abs(), volume.grid), window)
+    band = low_pass(volume.data, tuple((weights > 0).float() for weights in window))
+    return LowResImage(Volume(low_pass(band.abs(), window).abs(), volume.grid), window)
 
 
 def reoriented(volume, order=(2, 0, 1), flipped=0):

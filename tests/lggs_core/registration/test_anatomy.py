@@ -30,6 +30,12 @@ def test_a_large_new_lesion_and_a_changed_protocol_pass():
     assert score(PRIOR, low_res(Volume(later.data * (1 + lesion), SLAB))) > SAME_HEAD
 
 
+def test_a_noisy_scan_of_little_contrast_passes_and_a_stranger_still_does_not():
+    noise = 0.08 * torch.randn(SLAB.shape, dtype=torch.complex64, generator=torch.Generator().manual_seed(3))
+    own, other = (head(SLAB, TURNED, contrast=0.06, person=person).data + noise for person in (0, 1))
+    assert score(PRIOR, low_res(Volume(own, SLAB))) > SAME_HEAD > score(PRIOR, low_res(Volume(other, SLAB)))
+
+
 def test_another_contrast_is_refused():
     assert score(PRIOR, low_res(head(SLAB, TURNED, contrast=-0.2))) < SAME_HEAD
 
@@ -39,9 +45,9 @@ def test_a_mirrored_prior_is_refused():
 
 
 def test_a_nearly_symmetric_mirrored_prior_loses_to_its_own_mirror_image():
-    scan = low_res(head(SLAB, TURNED, symmetry=0.75))
-    assert score(head(axial(), symmetry=0.75, seed=1), scan) > SAME_HEAD
-    assert score(head(axial(), MIRROR, symmetry=0.75, seed=1), scan) < -MIRROR_MARGIN
+    scan = low_res(head(SLAB, TURNED, symmetry=0.85))
+    assert score(head(axial(), symmetry=0.85, seed=1), scan) > SAME_HEAD
+    assert score(head(axial(), MIRROR, symmetry=0.85, seed=1), scan) < -MIRROR_MARGIN
 
 
 @pytest.mark.parametrize(

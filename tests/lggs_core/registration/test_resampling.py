@@ -5,6 +5,7 @@ import torch
 from lggs_core.fourier import fft, ifft, resize
 from lggs_core.geometry import Grid
 from lggs_core.registration import resample
+from lggs_core.registration.deformation import N_TERMS, Deformation
 from lggs_core.volume import Volume
 from tests.lggs_core.registration.heads import STILL, axial, motion, positions, reoriented
 
@@ -41,6 +42,28 @@ def test_a_fine_complex_wave_keeps_its_amplitude_and_phase(turn_deg):
     transform = motion(turn_deg, (1.3, -0.6, 2.2))
     moved, _ = resample(Volume(wave(positions(source)), source), grid, transform)
     assert (moved - wave(positions(grid, transform))).abs().max() < 0.05
+
+
+@pytest.mark.parametrize(("turn_deg", "order"), [((6, -9, 11), (0, 1, 2)), ((30, 20, -70), (2, 0, 1))])
+def test_a_deformed_wave_keeps_its_amplitude_and_phase(turn_deg, order):
+    def wave(points):
+        return torch.exp(1j * (points @ torch.tensor([0.6, -0.4, 0.1])) - (points / 16).square().sum(-1))
+
+    source, grid = axial((49, 50, 51), (2, 2, 2)), axial((30, 34, 37), (1.4, 1.8, 2))
+    transform = motion(turn_deg, (1.3, -0.6, 2.2))
+    deformation = Deformation(np.random.default_rng(0).normal(0, 4, (N_TERMS, 3)), np.array([30, -20, 10]))
+    displacement = deformation(positions(grid).numpy()) @ transform[:3, :3].T
+    prior = reoriented(Volume(wave(positions(source)), source), order)
+    moved, _ = resample(prior, grid, transform, deformation)
+    assert (moved - wave(positions(grid, transform) + torch.tensor(displacement).float())).abs().max() < 0.05
+
+
+def test_the_mask_follows_the_deformation():
+    prior, coefficients_mm = noise((7, 12, 15)), np.zeros((N_TERMS, 3))
+    coefficients_mm[0] = np.array([2, -3, 1]) @ prior.grid.steps_mm
+    deformed = resample(prior, prior.grid, STILL, Deformation(coefficients_mm, np.zeros(3)))
+    shifted = resample(prior, prior.grid, motion(shift_mm=coefficients_mm[0]))
+    torch.testing.assert_close(deformed, shifted, atol=1e-3, rtol=0)
 
 
 def test_a_thick_slice_is_the_mean_of_the_thin_ones_in_it():
