@@ -168,7 +168,7 @@ def errors(head: Volume, prior: Volume, protocol: Protocol, rng: np.random.Gener
     truth = motion(rng, centre_mm, max_deg=15, max_mm=30)
     grid = protocol.grid(np.linalg.solve(truth, [*centre_mm, 1])[:3])
     scan = acquired(with_lesions(render(head, grid, truth), grid, rng, 4), grid, rng)
-    found = register(prior, low_res(scan, protocol.n_acs, protocol.is_3d)).transform
+    found = register(prior, low_res(scan, protocol.n_acs, protocol.is_3d), deformable=False).transform
     turn = Rotation.from_matrix(found[:3, :3] @ truth[:3, :3].T)
     return np.degrees(turn.magnitude()), float(np.linalg.norm((found - truth) @ [*grid.centre_mm, 1]))
 
@@ -193,7 +193,7 @@ def pairs(folder: Path) -> None:
     for pair in sorted(folder.iterdir()):
         prior, later = load(pair / "visit1.nii.gz"), load(pair / "visit2.nii.gz")
         scan = low_res(later, n_acs=24)
-        rigid = register(prior, scan)
+        rigid = register(prior, scan, deformable=False)
         shifted, in_shifted = resample(prior, later.grid, register_voxel_grids(prior, scan).transform)
         moved, in_moved = resample(prior, later.grid, rigid.transform)
         head = in_shifted & in_moved & (later.data > 0.25)
@@ -227,7 +227,7 @@ def speed(path: Path) -> None:
         times = (
             seconds(register, prior, scan),
             seconds(match_score, prior, scan, alignment),
-            seconds(resample, prior, grid, alignment.transform),
+            seconds(resample, prior, grid, alignment.transform, alignment.deformation),
         )
         print(f"| {'×'.join(map(str, grid.shape))} | {' | '.join(times)} |")
 

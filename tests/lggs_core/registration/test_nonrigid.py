@@ -47,6 +47,7 @@ def test_a_prior_that_fits_is_not_bent():
     assert register(RAW, low_res(head(SLAB, TURNED))).deformation_mm < 0.1
 
 
+@pytest.mark.slow
 def test_a_lesion_that_grew_is_not_absorbed():
     def sick(volume, distance_mm, radius_mm):
         return Volume(volume.data * (1 + torch.sigmoid(2 * (radius_mm - distance_mm))), volume.grid)
