@@ -100,11 +100,15 @@ def calibration_windows(block: tuple[int, ...], shape: tuple[int, ...], is_3d: b
 
 
 def blurred_image(band: KSpace, maps: Tensor, window: Tensor, device: torch.device) -> Tensor:
-    """(plane, row, column): the magnitude of a `band` that is fully sampled under `window` (row, column)."""
+    """(plane, row, column): the magnitude of a `band` that is fully sampled under `window` (row, column).
+
+    The window blurs the magnitude. On the samples, it would darken tissue whose phase turns quickly.
+    """
     encoding, window = Encoding(band, maps, device), window.to(device)
 
     def combine(planes: slice, operator: SenseOperator) -> Tensor:
-        return merge_sets(operator.adjoint(window * encoding.data(planes))).abs().cpu()
+        magnitude = merge_sets(operator.adjoint(encoding.data(planes))).abs()
+        return ifft(window * fft(magnitude)).abs().cpu()
 
     return torch.cat([*encoding.map(combine)])
 

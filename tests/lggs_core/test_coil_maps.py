@@ -4,10 +4,11 @@ import sigpy
 import sigpy.mri
 import torch
 
-from lggs_core.calibration import estimate_maps
+from lggs_core.calibration import blurred_image, calibration_windows, estimate_maps
 from lggs_core.compression import coil_basis
 from lggs_core.espirit import espirit, low_resolution, upsample_maps
 from lggs_core.fourier import fft, ifft, resize
+from lggs_core.kspace import KSpace
 from lggs_core.sense import SenseOperator, merge_sets
 
 NOISE, CPU = 1e-3, torch.device("cpu")
@@ -88,3 +89,10 @@ def test_compression_keeps_what_the_svd_keeps():
     np.testing.assert_allclose(
         (basis @ samples).norm(dim=2), np.linalg.svd(samples.numpy())[1][:, :3], rtol=1e-4
     )
+
+
+def test_quickly_turning_phase_does_not_darken_the_blurred_image():
+    maps = torch.exp(2j * torch.pi * 7 / 64 * torch.arange(64))[:, None].expand(1, 1, 1, 64, 64).contiguous()
+    window = torch.outer(*calibration_windows((24, 64), (64, 64), is_3d=False))
+    band = KSpace(fft(maps[:, 0]).flatten(2), torch.ones(1, 64, 64, dtype=torch.bool)).select(window > 0)
+    torch.testing.assert_close(blurred_image(band, maps, window, CPU), torch.ones(1, 64, 64))
