@@ -59,7 +59,8 @@ class MotionCorrection:
         if prior := _best_prior(item, context):
             from lggs_core.registration import SAME_HEAD, match_score, register, resample
 
-            scout, _ = resample(prior, item.low_res.volume.grid, register(prior, item.low_res).transform)
+            rough = register(prior, item.low_res, deformable=False)
+            scout, _ = resample(prior, item.low_res.volume.grid, rough.transform)
             if result := scan.corrected(scout, suspects, progress):
                 corrected = self._calibrated(item, result, context)
                 if match_score(prior, corrected.low_res, register(prior, corrected.low_res)) >= SAME_HEAD:
