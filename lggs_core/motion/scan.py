@@ -15,7 +15,7 @@ from lggs_core.kspace import KSpace
 from lggs_core.motion.correction import Correction, correct
 from lggs_core.motion.estimation import first_move
 from lggs_core.motion.model import Estimate
-from lggs_core.motion.shots import Timing
+from lggs_core.motion.shots import MOST_SHOTS, Timing
 from lggs_core.motion.slab import Slab
 from lggs_core.motion.track import Pose, track
 
@@ -56,10 +56,12 @@ class MovedScan:
     n_sets: Literal["auto", "1"]
 
     def may_have_moved(self, n: int) -> bool:
-        """A quick look at slab `n`, which must have central shots to tell anything."""
+        """A quick look at slab `n`. The poses of short or very many shots would follow the maps' errors."""
+        slab, still = self._slab(n)
+        if not slab.has_central_shots or len(still.poses) > min(MOST_SHOTS // 2, len(slab.lines) // 4):
+            return False
         with one_thread():
-            slab, still = self._slab(n)
-            return slab.has_central_shots and first_move(slab, still) > LEAST_MOVE
+            return first_move(slab, still) > LEAST_MOVE
 
     def corrected(
         self, scout: Tensor | None, suspects: Sequence[int], progress: Progress

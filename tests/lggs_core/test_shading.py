@@ -45,6 +45,7 @@ def test_little_of_one_wrong_voxel_reaches_the_gain():
     assert gain.data.log().abs().max() < 0.15
 
 
+@pytest.mark.slow
 def test_the_image_gives_up_its_shading_but_not_a_large_lesion():
     grid = Grid.centred((5, 72, 60), np.diag([8.0, 3, 3])[:, ::-1])
     at, head = positions(grid), Head().sample(grid).data

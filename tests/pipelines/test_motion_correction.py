@@ -9,6 +9,8 @@ from lggs_core.geometry import Grid
 from lggs_core.simulation.head import Head, axial_grid
 from lggs_core.simulation.scanner import Protocol
 from pipelines.api import reconstruct
+from tests.raw_scans import simulate, three_d
+from tests.scan_forms import SLAB
 from tests.visits import MOVED, Visit
 
 OFF = {"motion.correct": False}
@@ -31,6 +33,12 @@ def test_a_still_scan_keeps_its_pixels(tmp_path):
     on, off = (reconstruct(still.path, settings=settings) for settings in ({}, OFF))
     assert np.array_equal(on.images[0].pixels, off.images[0].pixels)
     assert not on.report.motion
+
+
+def test_a_still_scan_with_poor_maps_costs_no_search(tmp_path, monkeypatch):
+    monkeypatch.setattr("lggs_core.motion.scan.correct", lambda *_: pytest.fail("it searched for poses"))
+    path = simulate(three_d(**SLAB, offsets_mm=(12, -12))).write(tmp_path / "scan.h5")
+    assert not reconstruct(path).report.motion
 
 
 @pytest.mark.slow
