@@ -25,6 +25,7 @@ from lggs_core.simulation.scanner import Protocol, acquire
 from lggs_core.volume import Volume
 from pipelines.api import reconstruct
 from pipelines.evaluation.image_pairs import read_visit
+from pipelines.loading.loader import load_pipeline
 from pipelines.simulated_scan import write_scan
 
 LINES_PER_SHOT = 8
@@ -111,8 +112,10 @@ def measure(pair: Path, case: Case, mm: float, n_slices: int, folder: Path) -> d
     for name, size in (("Still", 0), ("Moved", mm), ("Corrected", mm)):
         if name != "Corrected":
             write_moved_scan(folder / "2.h5", truth, protocol, case, size)
-        start, settings = time.perf_counter(), {"motion.correct": name != "Moved"}
-        result = reconstruct(folder / "2.h5", store=store, settings=settings)
+        chain = load_pipeline("lggs", {"motion.correct": name != "Moved"})
+        del chain["archive"]  # or the next case would be guided by this one
+        start = time.perf_counter()
+        result = reconstruct(folder / "2.h5", store=store, pipeline=chain)
         seconds, report, images[name] = time.perf_counter() - start, result.report, result.images[0].pixels
         marks = ", suspect" * report.is_suspect + ", guided" * report.guided
         print(

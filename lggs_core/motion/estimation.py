@@ -23,7 +23,7 @@ LEVELS = {
     3: ((24, 16, 0.1), (32, 32, 0.01), (64, 32, 0.01)),
 }
 """For two and three dimensions: lines along each phase direction, samples of a readout, and the scout's λ.
-The first level finds large moves. Those after the second are for shots that miss the centre."""
+The first level finds large moves. The last is for shots that miss the centre."""
 
 DAMPING = 1e-3
 N_STEPS, MOST_ROUNDS = 10, 5
@@ -44,9 +44,9 @@ def estimate_motion(slab: Slab, start: Estimate, scout: Tensor | None) -> Estima
     if start.poses.any():  # coil maps from the moved lines would lead even a good start astray
         estimate = _still_block(slab, _still_block(slab, start))
     else:
-        estimate = _settled(slab, coarsest, start, start, scout)
+        estimate = replace(_settled(slab, coarsest, start, start, scout), weights=start.weights)
     if slab.has_central_shots:  # the data alone then tell better than a scout from another day
-        levels, scout = levels[:1], None
+        levels, scout = levels[:-1], None
     for level in levels:
         estimate = _settled(slab, level, estimate, start, scout)
     return _still_block(slab, replace(estimate, poses=relative_to(estimate.poses, slab.central_shot)))
