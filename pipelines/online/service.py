@@ -110,12 +110,10 @@ class Service:
 
 def warm_up(pipeline: Pipeline, device: torch.device) -> None:
     """Do before the first scan what gadgets leave until they are needed."""
-    modules = [
-        *pkgutil.walk_packages(gadgets.__path__, "gadgets."),
-        *pkgutil.iter_modules(lggs_core.__path__, "lggs_core."),
-    ]
-    for module in modules:
-        importlib.import_module(module.name)
+    for package in (gadgets, lggs_core):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            if not module.name.startswith(("lggs_core.training", "lggs_core.network")):  # gadgets know theirs
+                importlib.import_module(module.name)
     for gadget in pipeline.values():
         if hasattr(gadget, "warm_up"):
             gadget.warm_up(device)
