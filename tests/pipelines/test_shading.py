@@ -260,6 +260,7 @@ def test_a_guided_scan_and_its_pages_prior_get_one_gain(tmp_path):
     assert max(unevenness(each, partial(truth, ripple=0.2)) for each in (image, prior)) < 0.05
 
 
+@pytest.mark.slow
 def test_the_estimate_from_the_image_keeps_the_ratio_of_echoes(tmp_path):
     scan = shaded(SLICES, n_contrasts=2)
     first, second = replay(tmp_path, scan, settings={"shading.from_image": True}).images
