@@ -13,7 +13,7 @@ from torch import Tensor
 from lggs_core.espirit import COARSE_SIZE, low_resolution, low_resolution_magnitude
 from lggs_core.fourier import fft, ifft, resize
 from lggs_core.kspace import KSpace
-from lggs_core.normalisation import intensity_scale
+from lggs_core.normalisation import tissue_outline
 from lggs_core.problem import Encoding
 from lggs_core.sense import SenseOperator, conjugate_gradients
 
@@ -74,7 +74,7 @@ def _refined(encoding: Encoding, start: Tensor, blurred: Tensor) -> Tensor:
 
     `blurred` (plane, 1, row, column) shows the outline. x₀ is `start` (plane, set, row, column) inside it.
     """
-    tissue = (2 * blurred / (intensity_scale(blurred) or 1)).clamp_max(1) ** 1.5
+    tissue = tissue_outline(blurred)
     row, column = (torch.arange(n, device=encoding.device) - n // 2 for n in blurred.shape[2:])
     spectrum = (1 + (row[:, None] ** 2 + column**2) / 9) ** -0.2  # a head's true slope converges too slowly
 

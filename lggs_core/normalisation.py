@@ -11,6 +11,11 @@ def intensity_scale(magnitude: Tensor) -> float:
     return float(magnitude[magnitude >= magnitude.mean().clamp_max(magnitude.max())].median())
 
 
+def tissue_outline(blurred: Tensor) -> Tensor:
+    """From a `blurred` magnitude image: one in tissue, falling smoothly to zero in air."""
+    return (2 * blurred / (intensity_scale(blurred) or 1)).clamp_max(1) ** 1.5
+
+
 def normalise_prior(prior: Tensor, valid: Tensor, scan: LowResImage) -> Tensor:
     """Scale a registered prior (z, y, x) like the normalised scan.
 

@@ -13,7 +13,7 @@ from lggs_core.calibration import estimate_maps
 from lggs_core.fourier import fft, hann, ifft, resize
 from lggs_core.motion.operator import MovedOperator, coil_mixing
 from lggs_core.motion.slab import Slab, broadcast, radius
-from lggs_core.normalisation import intensity_scale
+from lggs_core.normalisation import tissue_outline
 from lggs_core.sense import conjugate_gradients
 
 AIR = 0.05
@@ -50,7 +50,7 @@ class Model:
         planes = ifft(resize(acs, slab.shape[-1:]), (-1,)).movedim(-1, 0) if slab.is_3d else acs[None]
         self.maps = slab.upsampled(estimate_maps(planes, 1, 0.02, estimate.n_sets, acs.device))
         outline = reduce(torch.hypot, (blurred(coil, slab.shape).abs() for coil in acs))
-        tissue = (2 * outline / (intensity_scale(outline) or 1)).clamp_max(1) ** 1.5
+        tissue = tissue_outline(outline)
         self._outline = tissue.clamp_min(AIR)
         self._spectrum = (1 + (radius(slab.shape) / KNEE) ** 2) ** SLOPE
         self.weights = estimate.weights[slab.shot, None, None]
